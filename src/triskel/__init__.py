@@ -1,0 +1,1 @@
+"""Compute on data that no party may show the others."""
