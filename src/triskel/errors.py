@@ -4,6 +4,9 @@
 class TriskelError(Exception):
     """The base of every error that a user can cause."""
 
+    #: Whether the message is free of private data, so that other parties may be told it.
+    public = False
+
 
 class ArgumentError(TriskelError, ValueError):
     """An argument has a value that cannot be used."""
@@ -11,3 +14,58 @@ class ArgumentError(TriskelError, ValueError):
 
 class ArgumentTypeError(TriskelError, TypeError):
     """An argument has a type that cannot be used."""
+
+
+class TraceError(TriskelError, ValueError):
+    """A computation cannot be traced or compiled as it is written."""
+
+    public = True
+
+
+class ShapeError(TraceError):
+    """The shapes of an op's operands do not go together."""
+
+
+class DTypeError(TraceError, TypeError):
+    """An op has no meaning for the types or the placement that it was given."""
+
+
+class UnknownShapeError(TraceError):
+    """Tracing needs a shape that is known only at run time."""
+
+
+class FormatError(TriskelError, ValueError):
+    """A stored or received program is damaged, too large, or from a newer release."""
+
+    public = True
+
+
+class RangeError(TriskelError, ValueError):
+    """A value lies outside its type, or outside the domain of a function."""
+
+
+class StorageError(TriskelError, ValueError):
+    """A value cannot be loaded or saved."""
+
+
+class MissingKeyError(StorageError, KeyError):
+    """Nothing is stored under a key."""
+
+    # KeyError would print the message in quotes.
+    __str__ = Exception.__str__
+
+
+class RunError(TriskelError, RuntimeError):
+    """A run cannot start or go on."""
+
+
+class PeerError(RunError):
+    """Another party failed, or cannot be reached. The message holds nothing private."""
+
+    public = True
+
+
+class RefusedError(RunError):
+    """A worker will not run a program, or will not serve this client."""
+
+    public = True
