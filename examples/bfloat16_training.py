@@ -14,7 +14,7 @@ import optax
 
 from triskel import rounding
 
-STEPS, ROWS, FEATURES = 6000, 256, 32
+STEPS, ROWS, FEATURES = 6000, 128, 16
 
 
 def round_to_nearest(key, params, updates):
@@ -37,9 +37,12 @@ def train(dtype, apply_updates):
         updates, state = optimizer.update(gradient, state)
         return (apply_updates(key, weights, updates), state), value
 
-    start = jnp.ones(FEATURES, dtype), optimizer.init(jnp.ones(FEATURES))
-    _, losses = jax.lax.scan(step, start, jax.random.split(jax.random.key(0), STEPS))
-    return np.asarray(losses)
+    @jax.jit
+    def run(key):
+        start = jnp.ones(FEATURES, dtype), optimizer.init(jnp.ones(FEATURES))
+        return jax.lax.scan(step, start, jax.random.split(key, STEPS))[1]
+
+    return np.asarray(run(jax.random.key(0)))
 
 
 def main():

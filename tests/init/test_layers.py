@@ -12,7 +12,7 @@ from flax import linen, nnx
 
 from triskel.init import Constant, Normal, Orthogonal
 
-KEY = jax.random.key(0)
+KEY = jax.random.key(0, impl="rbg")  # It compiles faster than the default.
 
 
 def test_a_flax_convolution_keeps_unit_variance():

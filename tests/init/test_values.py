@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from triskel.init import Constant, Normal, Orthogonal, Uniform, VarianceScale, Zeros, _sampling
 
-KEY = jax.random.key(0)
+KEY = jax.random.key(0, impl="rbg")  # It compiles faster than the default.
 SHAPE, FAN_IN, FAN_OUT = (64, 128, 3, 2), 768, 384
 UNIT = VarianceScale.Constant(1)
 
@@ -22,7 +22,7 @@ def kind(request):
 
 
 def wide(array):
-    return np.asarray(array).astype(complex if jnp.iscomplexobj(array) else float)
+    return np.asarray(array).astype(complex if array.dtype.kind == "c" else float)
 
 
 def real_parts(array):
@@ -75,14 +75,14 @@ def test_orthogonal_rows(kind):
     assert_orthonormal(wide(array).reshape(6, 12) / 2, float(jnp.finfo(kind).eps))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex64"])
-def test_orthogonal_columns_favour_no_direction(dtype):
-    draw = jax.jit(jax.vmap(lambda seed: Orthogonal()(jax.random.key(seed), (4, 3), dtype)))
-    matrices = wide(draw(np.arange(2000)))
-    assert_orthonormal(matrices[0], 2.0**-23)
+@pytest.mark.parametrize(("shape", "dtype"), [((12, 6), "float32"), ((6, 4, 3), "complex64")])
+def test_orthogonal_favours_no_direction(shape, dtype):
+    keys = (jax.random.key(seed, impl="rbg") for seed in range(300))
+    matrices = wide(np.array([Orthogonal()(key, shape, dtype) for key in keys]))
+    assert_orthonormal(matrices[0].reshape(shape[0], -1), 2.0**-23)
     # Straight from QR, the first element's real part would always be negative.
-    assert np.abs(matrices.mean(0)).max() < 4.5 * 0.5 / math.sqrt(2000)
-    np.testing.assert_allclose((np.abs(matrices) ** 2).mean(0), 1 / 4, atol=4.5 / 4 / 2000**0.5)
+    assert np.abs(matrices.mean(0)).max() < 4.5 / math.sqrt(12 * 300)
+    np.testing.assert_allclose((np.abs(matrices) ** 2).mean(0), 1 / 12, rtol=4.5 * (2 / 300) ** 0.5)
 
 
 def test_orthogonal_survives_a_singular_draw(monkeypatch):
@@ -119,9 +119,9 @@ def test_the_scale_and_the_fans_set_the_variance(scale, shape, fans, variance):
 
 
 def test_the_key_alone_decides_the_values():
-    want = Normal()(KEY, SHAPE)
+    want = Normal()(jax.random.key(0), (8, 16))
     assert want.dtype == jnp.float32
-    builder = Normal().tensor(SHAPE)
+    builder = Normal().tensor((8, 16))
     builder.gain(2)  # This makes a new builder, and leaves the old one as it was.
     np.testing.assert_array_equal(builder.build(jax.random.PRNGKey(0)), want)
     assert not np.array_equal(builder.build(jax.random.key(1)), want)

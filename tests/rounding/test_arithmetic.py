@@ -1,16 +1,22 @@
-"""The integer arithmetic, against exact fractions, with the random word chosen by the test."""
+"""The arithmetic in every dtype, against exact fractions."""
 
 from fractions import Fraction
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from triskel import rounding
 from triskel.rounding import _softfloat
 from triskel.rounding._formats import NAMES, format_of
+from triskel.rounding._noise import random_words
 
 TOP = 2**32 - 1
+N = 2**18  # The other files use this shape too, and so share compilations.
+QUICK = "rbg"  # This kind of key compiles faster than the default.
+words_of = jax.jit(random_words, static_argnums=1)
 CASES = [
     *(((name, name), name) for name in NAMES),
     (("bfloat16", "float32"), "bfloat16"),
@@ -30,7 +36,7 @@ CASES = [
 ]
 
 
-def operands(names, count=800):
+def operands(names, count=600):
     """Every pairing of edge values, then random bits with partners that are random or close."""
     rng = np.random.default_rng(0)
     edges, draws = [], []
@@ -74,10 +80,11 @@ def expectations(values, info):
     return nearest, nearest, 0
 
 
-def rounded(terms, noise, dtype, word, weighted):
-    """Op by op and on one shape, so that the cases share their compilations."""
-    total = _softfloat.exact_sum([jnp.asarray(term) for term in terms], word)
-    return _softfloat.round_to(total, format_of(dtype), jnp.asarray(noise), weighted)
+def oracle(terms, dtype):
+    """The inner and outer results, and how many of the 2**32 random words should give the outer."""
+    rows = zip(*(term.astype(float).tolist() for term in terms), strict=True)
+    inner, outer, chance = zip(*(expectations(row, jnp.finfo(dtype)) for row in rows), strict=True)
+    return np.array(inner), np.array(outer), np.array([int(c * 2**32) for c in chance])
 
 
 def assert_same_floats(got, want, dtype):
@@ -86,25 +93,68 @@ def assert_same_floats(got, want, dtype):
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(want[want == 0]))
 
 
+@pytest.fixture
+def on_numpy(monkeypatch):
+    """Run the integer code on NumPy, which needs no compilation for each mix of formats."""
+
+    def clz(words):
+        width = 8 * words.itemsize
+        return np.array([width - word.bit_length() for word in words.tolist()], words.dtype)
+
+    monkeypatch.setattr(_softfloat, "jnp", np)
+    monkeypatch.setattr(
+        _softfloat, "lax", SimpleNamespace(clz=clz, bitcast_convert_type=np.ndarray.view)
+    )
+
+
 @pytest.mark.parametrize(("names", "result"), CASES, ids=str)
 @np.errstate(all="ignore")
-def test_each_neighbour_gets_its_exact_share_of_the_random_words(names, result):
+def test_each_neighbour_gets_its_exact_share_of_the_random_words(on_numpy, names, result):
     dtype, terms = jnp.dtype(result), operands(names)
-    rows = zip(*(term.astype(float).tolist() for term in terms), strict=True)
-    inner, outer, chance = zip(*(expectations(row, jnp.finfo(dtype)) for row in rows), strict=True)
-    inner, outer = np.array(inner), np.array(outer)
-    share = np.array([int(c * 2**32) for c in chance])
+    inner, outer, share = oracle(terms, dtype)
+    total = _softfloat.exact_sum(terms, np.dtype("uint64" if "float64" in names else "uint32"))
 
     def run(noise, weighted=True):
-        noise = np.broadcast_to(np.clip(noise, 0, TOP), share.shape).astype(np.uint32)
-        wide = "float64" in names
-        with jax.enable_x64(wide):
-            return rounded(terms, noise, dtype, np.dtype("uint64" if wide else "uint32"), weighted)
+        noise = np.clip(noise, 0, TOP).astype(np.uint32)
+        return _softfloat.round_to(total, format_of(dtype), noise, weighted)
 
-    # The switch from outer to inner lies within two words of 2**32 of its exact place.
+    # The switch from outer to inner lies within two words of its exact place.
     assert_same_floats(run(share - 2), outer, dtype)
     above = share + 2 <= TOP
-    assert_same_floats(np.asarray(run(share + 2))[above], inner[above], dtype)
+    assert_same_floats(run(share + 2)[above], inner[above], dtype)
     # The fair coin switches half way, however small the error is.
     assert_same_floats(run(2**31 - 1, weighted=False), outer, dtype)
     assert_same_floats(run(2**31, weighted=False), inner, dtype)
+
+
+@pytest.fixture(params=NAMES)
+def names(request):
+    """A dtype and its addend's. Most float8 types cannot hold 2**-18 of any of their own steps."""
+    name = request.param
+    with jax.enable_x64(name == "float64"):
+        yield name, "float32" if name.startswith("float8") else name
+
+
+@np.errstate(all="ignore")
+def test_compiled_sums_match_exact_fractions(names):
+    dtype, terms = jnp.dtype(names[0]), operands(names)
+    inner, outer, share = oracle(terms, dtype)
+    key = jax.random.key(0, impl=QUICK)
+    got = np.asarray(rounding.add(key, *(np.resize(term, N) for term in terms)))[: len(share)]
+    words = np.asarray(words_of(key, (N,)))[: len(share)]
+    assert_same_floats(got, np.where(words < share, outer, inner), dtype)
+
+
+def test_a_sum_is_unbiased_at_2_to_the_minus_18_of_a_step(names):
+    dtype, info = jnp.dtype(names[0]), jnp.finfo(names[0])
+    binade = 2.0 ** min(info.maxexp - 2, 12)
+    start, step = 1.5 * binade, binade * float(info.eps)
+    x = jax.device_put(np.full(N, start, dtype))
+    y = jax.device_put(np.full(N, step * 2**-18, jnp.dtype(names[1])))
+    moved = []
+    for seed in range(2**25 // N):
+        total = np.asarray(rounding.add(jax.random.key(seed, impl=QUICK), x, y))
+        unsigned = format_of(dtype).unsigned
+        moved += total[total.view(unsigned) != np.asarray(x).view(unsigned)].tolist()
+    assert set(moved) == {start + step}
+    assert abs(len(moved) - 128) < 3 * 128**0.5

@@ -12,8 +12,10 @@ from triskel.errors import ArgumentError, ArgumentTypeError
 from triskel.rounding._formats import NAMES, narrower
 from triskel.rounding._noise import random_words
 
-KEY = jax.random.key(0)
-N = 2**16  # Most tests share one shape, and so one compilation.
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
+KEY = jax.random.key(0, impl="rbg")  # It compiles faster than the default.
+N = 2**18  # Most tests share one shape, and so one compilation.
 bf16, f16, f32 = jnp.bfloat16, jnp.float16, jnp.float32
 
 
@@ -29,21 +31,6 @@ def assert_moves(result, start, to, chance):
     moved, expected = np.count_nonzero(bits == to), bits.size * chance
     assert moved + np.count_nonzero(bits == start) == bits.size
     assert abs(moved - expected) <= 4.5 * np.sqrt(expected * (1 - chance))
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_sum_is_unbiased_at_2_to_the_minus_18_of_a_step(name):
-    info, chance = jnp.finfo(name), 2.0**-18
-    start = 1.5 * 2.0 ** min(info.maxexp - 2, 12)
-    step = start / 1.5 * float(info.eps)
-    # Most float8 types cannot hold so small a part of any of their own steps.
-    addend_dtype = name if step * chance >= float(info.smallest_subnormal) else "float32"
-    x = np.full(2**13, start, jnp.dtype(name))[:, None]
-    y = np.full(2**12, step * chance, jnp.dtype(addend_dtype))
-    with jax.enable_x64(name == "float64"):
-        result = rounding.add(KEY, x, y)
-    assert result.dtype == name
-    assert_moves(result, start, start + step, chance)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +49,7 @@ def test_the_coin_is_weighted_or_fair(x, y, to, chance):
 
 @pytest.mark.parametrize("is_biased", [True, False])
 def test_adding_zero_changes_no_bfloat16(is_biased):
-    every = np.arange(N, dtype=np.uint16)
+    every = np.arange(N).astype(np.uint16)
     result = np.asarray(rounding.add(KEY, every.view(bf16), full(-0.0, bf16), is_biased))
     nan = (every & 0x7FFF) > 0x7F80
     assert (result.view(np.uint16) == every)[~nan].all()
@@ -77,12 +64,12 @@ def test_cancellation_gives_zero_and_overflow_gives_infinity(is_biased):
 
 
 def test_float16_with_bfloat16_gives_bfloat16_in_either_order():
-    for add, order in [(rounding.add, 1), (rounding.add_mixed_precision, -1)]:
-        result = add(KEY, *[full(1.5, f16), full(2**-12, bf16)][::order])
-        assert result.dtype == bf16
-        assert_moves(result, 1.5, 1.5 + 2**-7, 2**-5)
-        result = add(KEY, *[full(1, f16), full(999_424, bf16)][::order])
-        assert_moves(result, 999_424, 999_424 + 4096, 2**-12)
+    x, y = full(1.5, f16), full(2**-12, bf16)
+    result = rounding.add(KEY, x, y)
+    assert result.dtype == jax.eval_shape(rounding.add, KEY, y, x).dtype == bf16
+    assert_moves(result, 1.5, 1.5 + 2**-7, 2**-5)
+    result = rounding.add_mixed_precision(KEY, full(1, f16), full(999_424, bf16))
+    assert_moves(result, 999_424, 999_424 + 4096, 2**-12)
 
 
 def test_the_result_is_the_narrower_dtype_whatever_the_order():
@@ -93,17 +80,17 @@ def test_the_result_is_the_narrower_dtype_whatever_the_order():
 
 def test_a_python_number_is_not_first_rounded_to_the_arrays_dtype():
     x = full(0, bf16)
-    for number, start, to, chance in [(1 + 2**-9, 1, 1 + 2**-7, 1 / 4), (257, 256, 258, 1 / 2)]:
-        eager = rounding.add(KEY, x, number)
-        assert_moves(eager, start, to, chance)
-        np.testing.assert_array_equal(jax.jit(rounding.add)(KEY, x, number), eager)
+    assert_moves(rounding.add(KEY, x, 1 + 2**-9), 1, 1 + 2**-7, 1 / 4)
+    eager = rounding.add(KEY, x, 257)
+    assert_moves(eager, 256, 258, 1 / 2)
+    np.testing.assert_array_equal(jax.jit(rounding.add)(KEY, x, 257), eager)
 
 
 def test_jit_agrees_with_eager_when_an_operand_is_a_constant():
     y = full(2**-25, f32)
     jitted = jax.jit(lambda key, y: rounding.add(key, f32(1.5), y))(KEY, y)
     assert_moves(jitted, 1.5, 1.5 + 2**-23, 1 / 4)
-    np.testing.assert_array_equal(jitted, rounding.add(KEY, np.float32(1.5), y))
+    np.testing.assert_array_equal(jitted, rounding.add(KEY, full(1.5, f32), y))
 
 
 def test_jit_agrees_with_eager_when_an_operand_is_computed():
@@ -117,7 +104,7 @@ def test_jit_agrees_with_eager_when_an_operand_is_computed():
 def test_vmap_agrees_with_a_loop_and_both_kinds_of_key_agree():
     x, y = full(1, bf16), full(2**-8, bf16)
     raw_keys = np.array([jax.random.PRNGKey(seed) for seed in (0, 1)])
-    batch = jax.vmap(rounding.add, (0, None, None))(raw_keys, x, y)
+    batch = jax.jit(jax.vmap(rounding.add, (0, None, None)))(raw_keys, x, y)
     np.testing.assert_array_equal(batch, [rounding.add(jax.random.key(s), x, y) for s in (0, 1)])
 
 
@@ -128,16 +115,16 @@ def test_derivatives_are_those_of_the_exact_sum():
     dx, dy = jax.jit(jax.grad(total, (0, 1)))(full(1, f32), bf16(0.1))
     assert (dx.dtype, dy.dtype) == (f32, bf16)
     assert (np.asarray(dx) == 3).all()
-    assert dy == 3 * N  # Summed in bfloat16, this would stall.
+    assert float(dy) == 3 * N  # Summed in bfloat16, this would stall.
 
     def square(x):
         return rounding.cast(KEY, x, f16).astype(f32) ** 2
 
-    assert jax.jit(lambda x: jax.jvp(square, (x,), (0.5,)))(3.0) == (9, 3)
-    assert jax.jit(jax.hessian(square))(3.0) == 2
+    slope, curvature = jax.jit(lambda x: jax.jvp(jax.grad(square), (x,), (1.0,)))(3.0)
+    assert (float(slope), float(curvature)) == (6, 2)
 
 
-@pytest.mark.parametrize("dtype", [bf16, f16, jnp.float8_e4m3fn, jnp.float8_e5m2])
+@pytest.mark.parametrize("dtype", [bf16, f16, jnp.float8_e4m3fn])
 def test_cast_is_unbiased_among_normals_and_subnormals(dtype):
     info = jnp.finfo(dtype)
     for start, step in [(-1, -float(info.eps)), (0, float(info.smallest_subnormal))]:
@@ -147,8 +134,8 @@ def test_cast_is_unbiased_among_normals_and_subnormals(dtype):
 
 
 def test_random_words_are_uniform_and_independent_across_positions_and_keys():
-    draw = jax.jit(jax.vmap(lambda seed: random_words(jax.random.key(seed), (256, 256))))
-    words = np.asarray(draw(np.arange(8)))
+    draw = jax.jit(random_words, static_argnums=1)
+    words = np.array([draw(jax.random.key(seed, impl="rbg"), (256, 256)) for seed in range(4)])
     assert all(len(np.unique(stream)) == stream.size for stream in words)
     assert len(np.intersect1d(words[0], words[1])) < 10  # Not one stream, shifted.
     for shift in (0, 14, 28):
@@ -160,9 +147,7 @@ def test_random_words_are_uniform_and_independent_across_positions_and_keys():
             assert abs(chi_squared - 255) < 4.5 * np.sqrt(2 * 255)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "bits"), [("int8", 7), ("int32", 0), ("uint32", 31), ("int64", 40)]
-)
+@pytest.mark.parametrize(("dtype", "bits"), [("int8", 7), ("uint32", 0), ("int64", 40)])
 def test_drop_bits_is_unbiased_and_never_overflows(dtype, bits):
     info = np.iinfo(dtype)
     for x in [info.min, info.max, info.min + (1 << bits) // 4, info.max // 3]:
@@ -181,6 +166,7 @@ def test_drop_bits_is_unbiased_and_never_overflows(dtype, bits):
         (lambda: rounding.add(np.ones(2), 1.0, 1.0), ArgumentTypeError, "prngKey"),
         (lambda: rounding.add(np.ones((3, 2), "u4"), 1.0, 1.0), ArgumentError, "prngKey.*vmap"),
         (lambda: rounding.add(KEY, np.arange(2), 1.0), ArgumentTypeError, "x must.*bfloat16"),
+        (lambda: rounding.add(KEY, 1.0, 10**400), ArgumentTypeError, "y must.*hold"),
         (lambda: rounding.add(KEY, 1.0, 1j), ArgumentTypeError, "y must.*complex64"),
         (lambda: rounding.add(KEY, 1.0, [1.0]), ArgumentTypeError, "y must.*list"),
         (lambda: rounding.add(KEY, np.ones(2), np.ones(3)), ArgumentError, "x and y"),

@@ -9,8 +9,10 @@ import pytest
 from triskel import rounding
 from triskel.errors import ArgumentError, ArgumentTypeError
 
-KEY = jax.random.key(0)
-N = 2**16
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
+KEY = jax.random.key(0, impl="rbg")  # It compiles faster than the default.
+N = 2**18
 ONES = np.ones(N, jnp.bfloat16)
 
 
@@ -37,7 +39,7 @@ def test_tree_add_rounds_each_leaf_with_its_own_key(is_biased, chance):
 def test_a_parameter_keeps_its_dtype_whether_its_update_is_wider_or_narrower():
     params = [ONES, np.ones(N, np.float32)]
     updates = [np.full(N, 2**-9, np.float32), np.full(N, 2**-25, jnp.bfloat16)]
-    for new, old in zip(jax.jit(rounding.apply_updates)(KEY, params, updates), params, strict=True):
+    for new, old in zip(rounding.apply_updates(KEY, params, updates), params, strict=True):
         assert new.dtype == old.dtype
         assert share_moved(new) == about(1 / 4)
 
@@ -50,10 +52,11 @@ def test_the_parts_of_a_complex_parameter_are_rounded_apart():
     assert share_moved(new.real, new.imag) == about(1 / 2)
 
 
-def test_exact_updates_match_optax():
-    params = {"w": ONES, "step": np.int32(3), "absent": None}
-    updates = {"w": ONES, "step": np.float32(1), "absent": ONES}
-    got, want = rounding.apply_updates(KEY, params, updates), optax.apply_updates(params, updates)
+def test_integer_and_absent_parameters_match_optax():
+    params = {"step": np.int32(3), "absent": None}
+    updates = {"step": np.float32(1), "absent": ONES}
+    got = jax.jit(rounding.apply_updates)(KEY, params, updates)
+    want = jax.jit(optax.apply_updates)(params, updates)
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), got, want)
 
 

@@ -1,5 +1,6 @@
 """Argument checks, whose errors name the argument and the choices."""
 
+import sys
 from typing import Any
 
 import jax
@@ -22,7 +23,8 @@ def as_array(name: str, value: Any) -> jax.Array:
 
 def as_float(name: str, value: Any) -> jax.Array:
     """A float array. A Python number gets the precision that `jit` would give it."""
-    array = as_array(name, float(value) if type(value) is int else value)
+    fits_a_float = type(value) is int and abs(value) <= sys.float_info.max
+    array = as_array(name, float(value) if fits_a_float else value)
     if array.weak_type and jnp.issubdtype(array.dtype, jnp.integer):  # A Python int, under jit.
         return lax.convert_element_type(array, float)
     if array.dtype.name not in NAMES:
