@@ -115,6 +115,13 @@ class Eliminator:
         incoming, successors = state
         return sum(len(incoming[node]) * len(successors[node]) for node in self._nodes[vertex])
 
+    def neighbours(self, state: State, vertex: int) -> set[int]:
+        """The nodes whose edges change when the vertex is eliminated."""
+        incoming, successors = state
+        return {
+            near for node in self._nodes[vertex] for near in (*incoming[node], *successors[node])
+        }
+
     def _index(self, edge: Edge) -> int:
         # Edges with equal structure share an index, unless their values matter.
         index = len(self._edges)

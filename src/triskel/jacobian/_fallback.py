@@ -18,7 +18,7 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 from triskel.jacobian._blocks import Kind, make_block, to_jax
 from triskel.jacobian._counts import count_muls
 from triskel.jacobian._edges import Edge, LinearMap
-from triskel.jacobian._program import Constants, NoGraph, Program, Step, run_equation
+from triskel.jacobian._program import Constants, NoGraph, Program, Step, is_mapped, run_equation
 
 _SELECTING = {"select_n", "convert_element_type", "copy"}
 _ELEMENTWISE = _SELECTING | {"mul", "div", "neg", "add", "add_any", "sub"}
@@ -94,7 +94,7 @@ class _Pullback:
         zeros = {
             slot
             for slot, value in self.program.given.items()
-            if slot in self.constants and not np.asarray(value).any()
+            if slot in self.constants and is_real(self.program.avals[slot]) and not np.any(value)
         }
         terms = list(self.program.outputs)
         for step in self.program.steps:
@@ -114,6 +114,8 @@ def differentiate(
     ends: list[int],
 ) -> tuple[list[Any], dict[tuple[int, int], Edge]]:
     """Run a step. Return its results, and its edges from the slots `starts` to the slots `ends`."""
+    if is_mapped(step.eqn):
+        raise NoGraph("its derivative passes through a collective operation")
     for eqn in _custom_rules(step.eqn):
         _check_linear(eqn)
 

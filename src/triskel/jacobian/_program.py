@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 # Constants of up to this many elements are folded with NumPy. Larger ones stay in the JAX program,
 # since a folded constant is stored in full in the compiled code.
@@ -50,6 +51,14 @@ def run_equation(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     with eqn.ctx.manager:
         result = primitive.bind(*operands, **primitive.get_bind_params(eqn.params))
     return list(result) if primitive.multiple_results else [result]
+
+
+def is_mapped(eqn: JaxprEqn) -> bool:
+    """Whether an equation names an axis of an enclosing `vmap` or `shard_map`, as `psum` does."""
+    axes = eqn.params.get("axes") or ()
+    if "axis_name" in eqn.params or not all(isinstance(axis, Integral) for axis in axes):
+        return True
+    return any(is_mapped(inner) for body in jaxprs_in_params(eqn.params) for inner in body.eqns)
 
 
 class Program:
@@ -108,9 +117,7 @@ class Constants:
         self._foldable = {slot for slot in self._values if program.size(slot) <= FOLD_LIMIT}
         self._maker: dict[int, Step] = {}
         for step in program.steps:
-            # A step that names a mapped axis varies along it, whatever its operands.
-            mapped = "axis_name" in step.eqn.params
-            if step.eqn.effects or mapped or not self._public.issuperset(step.inputs):
+            if not self._public.issuperset(step.inputs) or step.eqn.effects or is_mapped(step.eqn):
                 continue
             self._public.update(step.outputs)
             small = all(program.size(slot) <= FOLD_LIMIT for slot in step.outputs)

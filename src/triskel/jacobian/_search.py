@@ -51,11 +51,18 @@ def markowitz(graph: Graph) -> list[int]:
     """Always take the vertex with the fewest predecessors times successors; if tied, the last."""
     eliminator = Eliminator(graph)
     state = eliminator.start()
-    left, order = [vertex for vertex, _ in reversed(graph.vertices)], []
-    while left:
-        order.append(min(left, key=functools.partial(eliminator.degree, state)))
-        left.remove(order[-1])
-        eliminator.eliminate(state, order[-1:])
+    owner = {node: vertex for vertex, nodes in graph.vertices for node in nodes}
+    degrees = {vertex: eliminator.degree(state, vertex) for vertex, _ in reversed(graph.vertices)}
+    order = []
+    while degrees:
+        vertex = min(degrees, key=degrees.__getitem__)
+        del degrees[vertex]
+        order.append(vertex)
+        changed = [owner[node] for node in eliminator.neighbours(state, vertex) if node in owner]
+        eliminator.eliminate(state, [vertex])
+        degrees.update(
+            {near: eliminator.degree(state, near) for near in changed if near in degrees}
+        )
     return order
 
 
@@ -80,9 +87,8 @@ def _anneal(graph: Graph, settings: Search) -> tuple[int, ...]:
 
     idle = [vertex for vertex, nodes in graph.vertices if not nodes]
     forward = [vertex for vertex, nodes in graph.vertices if nodes]
-    greedy = sorted(
-        forward, key={vertex: k for k, vertex in enumerate(markowitz(graph))}.__getitem__
-    )
+    working = set(forward)
+    greedy = [vertex for vertex in markowitz(graph) if vertex in working]
     eliminator = Eliminator(graph)
     best = min(forward[::-1], forward, greedy, key=lambda order: score(eliminator.work(order)))
     n = len(best)
