@@ -1,0 +1,68 @@
+"""What passes between a party, which does no I/O, and the runtime that drives it."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+Value = np.ndarray | str
+#: Called with the turns that are done and the turns in all, over the outermost loops.
+Progress = Callable[[int, int], None]
+MAX_NOTICE = 1 << 20
+
+
+class Exchange(NamedTuple):
+    """One round: send each buffer, and fill each buffer, before the party goes on.
+
+    Both ends know every length from the plan. The party overwrites the buffers afterwards.
+    """
+
+    sends: dict[str, memoryview]
+    receives: dict[str, memoryview]
+
+
+class Notice(NamedTuple):
+    """Set-up messages (keys, plan digests, shapes) of up to `MAX_NOTICE` bytes; not payload.
+
+    The party is resumed with a dictionary of what each of `senders` sent.
+    """
+
+    sends: dict[str, bytes]
+    senders: tuple[str, ...]
+
+
+@dataclass
+class Meter:
+    """Counts a party's payload and rounds, at the transport.
+
+    Each frame is tagged with the length of the longest chain of messages that ends in it. Within
+    one `Exchange`, all frames are tagged before any that arrives is recorded.
+    """
+
+    bytes_to: dict[str, int] = field(default_factory=dict)
+    depth: int = 0
+
+    def sent(self, peer: str, size: int) -> int:
+        """Count a frame, and return its tag."""
+        self.bytes_to[peer] = self.bytes_to.get(peer, 0) + size
+        return self.depth + 1
+
+    def received(self, tag: int) -> None:
+        self.depth = max(self.depth, tag)
+
+
+@dataclass
+class Outcome:
+    """What one party has at the end of a run. Apart from `outputs`, all of it is public."""
+
+    outputs: dict[str, Value]
+    #: (file, line, bytes that this party sent, rounds) for each source line that sent anything.
+    lines: list[tuple[str, int, int, int]]
+    #: Seconds from the start of the run to each `clock` op, by its label, and to the "end".
+    clocks: dict[str, float]
+    #: Writes what the program saved. Call it only once every party has succeeded.
+    commit: Callable[[], None] = lambda: None
+
+
+Party = Generator[Exchange | Notice, dict[str, bytes] | None, Outcome]
