@@ -1,33 +1,59 @@
-"""Where a host's `load` and `save` ops find and keep values."""
+"""Where a host's `load` and `save` ops find and keep values.
 
+Errors from here may quote private data, and are for the storage's owner alone.
+"""
+
+import json
 import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Protocol
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from triskel import files
 from triskel.errors import MissingKeyError, StorageError
 
+_SUFFIXES = (".npy", *files.TABLE_SUFFIXES)
 
+
+@runtime_checkable
 class Storage(Protocol):
     """One host's values, by key."""
 
     def load(
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
     ) -> np.ndarray | str:
-        """Return the value under `key`."""
+        """Return the value under `key`, which the caller may change.
+
+        Args:
+            key: The value's name.
+            columns: The columns of a table to return, in this order.
+            query: Moose's way to pick columns, `{"select_columns": [...]}` in JSON.
+
+        Raises:
+            MissingKeyError: Nothing is stored under `key`.
+            StorageError: The value cannot be loaded as asked.
+        """
 
     def save(self, key: str, value: np.ndarray | str) -> None:
-        """Keep `value` under `key`."""
+        """Keep `value` under `key`, in place of whatever was there."""
+
+    def load_bytes(self, key: str) -> bytes:
+        """Return the bytes under `key` as they are, such as saved shares or a model's file."""
+
+    def save_bytes(self, key: str, data: bytes) -> None:
+        """Keep `data` under `key`, in place of whatever was there: all of it, or nothing."""
 
 
 class MemoryStorage:
-    """Values in a dictionary."""
+    """Values in the dictionary `values`. They are copied on the way in and on the way out."""
 
     def __init__(self, values: Mapping[str, object] | None = None) -> None:
-        self.values: dict[str, np.ndarray | str] = {
-            key: value if isinstance(value, str) else np.array(value)
+        self.values: dict[str, np.ndarray | str | bytes] = {
+            key: value if isinstance(value, bytes) else _copy(key, value)
             for key, value in (values or {}).items()
         }
 
@@ -35,56 +61,208 @@ class MemoryStorage:
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
     ) -> np.ndarray | str:
         if columns or query:
-            raise StorageError(f"{key!r} is held in memory, which takes no columns or query.")
-        if key not in self.values:
-            raise MissingKeyError(f"Nothing is stored under {key!r}.")
-        value = self.values[key]
-        return value if isinstance(value, str) else np.array(value)
+            raise StorageError(
+                f"{key!r} is held in memory, where values have no column names. Leave out "
+                "`columns` and `query`, or give this host a folder with a table in it."
+            )
+        value = self._find(key)
+        if isinstance(value, bytes):
+            raise StorageError(
+                f"{key!r} holds raw bytes, such as saved shares or a model, and no array or "
+                "string. Load it the way that it was saved, or use another key."
+            )
+        return _copy(key, value)
 
     def save(self, key: str, value: np.ndarray | str) -> None:
-        self.values[key] = value if isinstance(value, str) else np.array(value)
+        self.values[key] = _copy(key, value)
+
+    def load_bytes(self, key: str) -> bytes:
+        value = self._find(key)
+        if not isinstance(value, bytes):
+            raise StorageError(
+                f"{key!r} holds a plain array or string, and no saved shares or model. "
+                "Load it on its host, or use another key."
+            )
+        return value
+
+    def save_bytes(self, key: str, data: bytes) -> None:
+        self.values[key] = bytes(data)
+
+    def _find(self, key: str) -> np.ndarray | str | bytes:
+        if key not in self.values:
+            known = ", ".join(map(repr, list(self.values)[:30])) or "none"
+            raise MissingKeyError(
+                f"Nothing is stored under {key!r}. The keys in this host's storage: {known}. "
+                "Add it to the runtime's `storage`, or save it first."
+            )
+        return self.values[key]
+
+
+def _copy(key: str, value: object) -> np.ndarray | str:
+    if not isinstance(key, str):
+        raise StorageError(f"A storage key must be a string, not {key!r}.")
+    if isinstance(value, str):
+        return value
+    refusal = StorageError(
+        f"The {type(value).__name__} under {key!r} cannot be stored. Give a string, a number, "
+        "an array of numbers, or lists of numbers of equal length."
+    )
+    try:
+        array = np.array(value)
+    except (TypeError, ValueError) as error:
+        raise refusal from error
+    # A masked array would lose its mask, and show the values that it hides.
+    if array.dtype.hasobject or array.dtype.kind in "SU" or np.ma.is_masked(value):
+        raise refusal
+    return array
 
 
 class FolderStorage:
-    """Files in one folder."""
+    """The files in one folder. A key is a path relative to it, whose ending gives the format."""
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        self.root = Path(root).resolve()
-
-    def _path(self, key: str) -> Path:
-        path = (self.root / key).resolve()
-        if not path.is_relative_to(self.root):
-            raise StorageError(f"{key!r} is outside the data folder.")
-        return path
+        self.root = Path(os.path.realpath(os.path.expanduser(root)))
+        if not os.path.isdir(self.root):
+            raise StorageError(
+                f"{os.fspath(root)!r} is not a folder. Create it, or name the folder that holds "
+                "this host's files."
+            )
 
     def load(
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
     ) -> np.ndarray | str:
-        path = self._path(key)
-        if not path.is_file():
-            raise MissingKeyError(f"There is no file {key!r}.")
-        if path.suffix == ".npy":
-            return np.load(path, allow_pickle=False)
-        names = path.read_text().splitlines()[0].split(",")
-        wanted = [names.index(name) for name in columns or names]
-        return np.loadtxt(path, delimiter=",", skiprows=1, usecols=wanted, ndmin=2)
+        path, is_npy = self._path(key), _format(key) == ".npy"
+        selected = _parse_query(query)
+        if columns and selected:
+            raise StorageError(f"{key}: give either `columns` or `query`, not both.")
+        wanted = columns or selected
+        with _os_errors(key, "read"):
+            self._require(key, path)
+            if not is_npy:
+                table = files.read_table(path, wanted, as_filter=not columns, label=key)
+                return files.to_matrix(table)
+            if wanted:
+                raise StorageError(
+                    f"{key} has no column names. Load all of it and index it, or use a table."
+                )
+            return files.read_npy(path, label=key)
 
     def save(self, key: str, value: np.ndarray | str) -> None:
         path = self._path(key)
-        if path.suffix == ".npy":
-            np.save(path, value, allow_pickle=False)
-            return
-        matrix = np.asarray(value).reshape(len(value), -1)
-        header = ",".join(f"col_{index}" for index in range(matrix.shape[1]))
-        np.savetxt(path, matrix, delimiter=",", header=header, comments="")
+        write = files.write_npy if _format(key) == ".npy" else files.write_matrix
+        with _os_errors(key, "written"), _replacing(path) as draft:
+            write(draft, value, label=key)
+
+    def load_bytes(self, key: str) -> bytes:
+        path = self._path(key)
+        with _os_errors(key, "read"):
+            self._require(key, path)
+            return path.read_bytes()
+
+    def save_bytes(self, key: str, data: bytes) -> None:
+        with _os_errors(key, "written"), _replacing(self._path(key)) as draft:
+            draft.write_bytes(data)
+
+    def _require(self, key: str, path: Path) -> None:
+        if not path.is_file():
+            raise MissingKeyError(
+                f"There is no file {key} in {self.root}. Check the name, with its letter case, "
+                "or put the file there."
+            )
+
+    def _path(self, key: str) -> Path:
+        """Return the real path of a key's file, which is inside the folder."""
+        # Windows knows the most ways to leave a folder, and a key should mean the same anywhere.
+        portable = PureWindowsPath(key)
+        leaves = portable.anchor or ".." in portable.parts or not portable.parts
+        if leaves or any(text in key for text in ("://", "\\", "\0")):
+            raise StorageError(
+                f"{key!r} is not a path inside the data folder. Write it relative to that folder, "
+                "with `/` between its parts and no `..`."
+            )
+        with _os_errors(key, "found"):
+            path = Path(os.path.realpath(self.root / key))
+            # At a loop of links `realpath` gives up, and leaves those after it unresolved.
+            unresolved = any(map(os.path.islink, (path, *path.parents)))
+        if unresolved or self.root not in path.parents:
+            raise StorageError(
+                f"{key!r} goes through a link that does not end inside the data folder. "
+                "Put the file itself there."
+            )
+        return path
+
+
+def _format(key: str) -> str:
+    suffix = Path(key).suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise StorageError(
+            f"{key!r} is of no known format. A key ends in one of {', '.join(_SUFFIXES)}."
+        )
+    return suffix
+
+
+def _parse_query(query: str) -> tuple[str, ...]:
+    """Return the names in one of Moose's queries. None at all stands for every column."""
+    refusal = StorageError(
+        f'The query {query!r} is not understood. Write {{"select_columns": ["a", "b"]}}, '
+        "or use `columns=[...]`."
+    )
+    try:
+        parsed = json.loads(query or "{}")
+    except (ValueError, RecursionError) as error:
+        raise refusal from error
+    # A misspelt field must not load the columns that it was meant to leave out.
+    if not isinstance(parsed, dict) or parsed.keys() - {"select_columns"}:
+        raise refusal
+    names = parsed.get("select_columns", [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise refusal
+    return tuple(names)
+
+
+@contextmanager
+def _os_errors(key: str, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeEncodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise StorageError(
+            f"{key} cannot be {verb}: {cause}. Check its name, its permissions and the disk."
+        ) from error
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Yield a file, private to this user, that takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".saving-")
+    draft = Path(name)
+    try:
+        with open(descriptor, "wb") as file:
+            yield draft
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if os.name == "posix":
+        # The new name survives a power cut only once the folder is on disk too.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def open_storage(
     source: Storage | Mapping[str, object] | str | os.PathLike[str] | None,
 ) -> Storage:
-    """Return the storage for a folder, a dictionary of values, or nothing."""
+    """Return the storage for a folder, a dictionary of values, or None (an empty dictionary)."""
+    if isinstance(source, Storage):
+        return source
     if source is None or isinstance(source, Mapping):
         return MemoryStorage(source)
     if isinstance(source, str | os.PathLike):
         return FolderStorage(source)
-    return source
+    raise StorageError(
+        f"A host's storage is a folder or a dictionary of values, not {type(source).__name__}."
+    )

@@ -1,0 +1,67 @@
+"""Tables that hold nothing but numbers, as matrices."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from triskel.errors import StorageError
+from triskel.files.parquet import write_parquet
+from triskel.files.table import Table
+
+# Where tabs separate cells, 1.234 might be a thousand and more; 1.2340 cannot be.
+_THREE_DECIMALS = re.compile(r"\.[0-9]{3}\b")
+
+_CELLS_PER_WRITE = 2**16
+
+
+def to_matrix(table: Table) -> np.ndarray:
+    """Return a table as float64, (rows, columns). Refuse text and blanks."""
+    matrix = np.empty((table.rows, len(table.columns)))
+    for index, column in enumerate(table.columns):
+        if column.obstacle:
+            raise table.error(column.obstacle.row, column, column.obstacle.reason)
+        blanks = np.flatnonzero(np.ma.getmaskarray(column.values))
+        if blanks.size:
+            others = f", like {blanks.size - 1} more below it" if blanks.size > 1 else ""
+            raise table.error(
+                int(blanks[0]),
+                column,
+                f"the cell is blank{others}. Fill it in, delete the row, "
+                "or leave the column out with `columns=[...]`.",
+            )
+        matrix[:, index] = column.values.data
+    return matrix
+
+
+def write_matrix(path: Path, value: np.ndarray | str, *, label: str) -> None:
+    """Write a matrix, or a vector as one column, under the names col_0, col_1, ...
+
+    Floats are written so that they read back exactly. The ending of `label`, which is what
+    messages call the file, gives the format.
+    """
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or array.shape[1:] == (0,):
+        held = "text" if isinstance(value, str) else f"{array.dtype} of shape {array.shape}"
+        raise StorageError(
+            f"{label} cannot hold {held}: a table takes a vector or a matrix of real numbers, "
+            "with at least one column. Save it as .npy."
+        )
+    kind = {"f": np.float64, "i": np.int64}.get(array.dtype.kind, np.uint64)
+    matrix = (array[:, None] if array.ndim == 1 else array).astype(kind, copy=False)
+    names = [f"col_{index}" for index in range(matrix.shape[1])]
+    suffix = Path(label).suffix.lower()
+    if suffix == ".parquet":
+        write_parquet(path, dict(zip(names, np.ascontiguousarray(matrix.T), strict=True)))
+    else:
+        _write_delimited(path, names, matrix, "\t" if suffix == ".tsv" else ",")
+
+
+def _write_delimited(path: Path, names: list[str], matrix: np.ndarray, separator: str) -> None:
+    step = max(1, _CELLS_PER_WRITE // len(names))
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(separator.join(names) + "\n")
+        for top in range(0, len(matrix), step):
+            rows = matrix[top : top + step].tolist()
+            text = "".join(separator.join(map(repr, row)) + "\n" for row in rows)
+            file.write(text if separator == "," else _THREE_DECIMALS.sub(r"\g<0>0", text))
