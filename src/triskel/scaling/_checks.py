@@ -34,7 +34,8 @@ def floats(name: str, value: Any, min_rank: int = 0) -> jax.Array:
     result = array(name, value)
     if result.ndim < min_rank:
         raise ArgumentError(f"{name} must have rank {min_rank} or more, not shape {result.shape}")
-    return result if jnp.issubdtype(result.dtype, jnp.inexact) else result.astype(float)
+    # Unlike a cast, a product leaves a Python integer weakly typed, so it widens nothing later.
+    return result if jnp.issubdtype(result.dtype, jnp.inexact) else result * 1.0
 
 
 def shaped(name: str, value: Any, shape: tuple[int, ...]) -> jax.Array | None:

@@ -20,7 +20,7 @@ class FPFormat:
     """A format with a sign bit and subnormals, and no codes for infinity or NaN.
 
     `rounding` is "stochastic" or "nearest", whose ties go toward zero. `srbits` is how many random
-    bits stochastic rounding uses; 0 means one for each mantissa bit that is dropped.
+    bits stochastic rounding uses; 0 means one for each mantissa bit that is dropped, up to 31.
     """
 
     exponent_bits: int
@@ -96,6 +96,25 @@ def _ceiling(fmt: FPFormat, dtype: Any) -> float:
     return limit // step * step
 
 
+def _mix(x: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser: each bit of a 32-bit word flips about half of the result's."""
+    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        x = (x ^ (x >> shift)) * np.uint32(multiplier)
+    return x ^ (x >> 16)
+
+
+def _noise(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """32 random bits for each element, as a keyed hash of its position.
+
+    A model rounds in hundreds of places. This fuses with each rounding, where `jax.random.bits`
+    would cost more than the model itself, both to compile and to run.
+    """
+    bits = jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    for word in _mix(jax.random.key_data(key) + np.uint32(0x9E3779B9)):  # `_mix` leaves 0 at 0.
+        bits = _mix(bits + word)
+    return bits
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _quantise(fmt: FPFormat, x: jax.Array, key: jax.Array | None) -> jax.Array:
     # All on the bits: XLA's float arithmetic flushes subnormals to zero.
@@ -128,8 +147,8 @@ def _quantise(fmt: FPFormat, x: jax.Array, key: jax.Array | None) -> jax.Array:
         offset = uint((1 << (top - 1)) - 1)  # Just short of a half, so a tie goes toward zero.
     else:
         available = stored - fmt.mantissa_bits
-        count = fmt.srbits or available
-        offset = jax.random.bits(key, x.shape, uint) >> 1 >> (top - count) << (top - count)
+        count = fmt.srbits or min(available, 31)
+        offset = (_noise(key, x.shape) >> 1 >> (31 - count)).astype(uint) << (top - count)
         if count < available:
             offset += uint(1 << (top - count - 1))  # Few bits alone would round down too often.
     up = (fraction + offset) >> top

@@ -120,10 +120,13 @@ def plot(
         ax.axvline(fmt.max_absolute_value, **style)
 
     ax.set_xscale("log", base=2)
+    low, high = math.ceil(math.log2(xmin)), math.floor(math.log2(xmax))
+    stride = 1 + (high - low) // 12
+    ax.set_xticks([2.0**power for power in range(low, high + 1) if power % stride == 0])
     ax.set(title=title, xlabel=metric, xlim=(xmin, xmax), ylim=(len(graph) - 0.3, -0.7))
     ax.set_yticks(range(len(graph)), [node.name for node in graph], fontsize=8)
     ax.grid(axis="x", alpha=0.25)
-    ax.legend(loc="best", fontsize=8, framealpha=0.95)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=5, ncols=2, fontsize=8)
     return ax
 
 

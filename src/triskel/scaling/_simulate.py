@@ -3,10 +3,11 @@
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend import core
 from jax.extend.core import primitives
 
@@ -27,19 +28,26 @@ def _rounded_operands(eqn: core.JaxprEqn) -> int:
     return 0 if "jvp(" in scopes else _ROUNDED.get(jaxprs.library_op(eqn) or "", 0)
 
 
+def _keys(key: jax.Array | None) -> Iterator[jax.Array | None]:
+    """Endless fresh keys, made in batches because each split is slow to compile."""
+    if key is None:
+        yield from itertools.repeat(None)
+    else:
+        while True:
+            batch = jax.random.split(key, 128)
+            key = batch[0]
+            yield from (batch[i] for i in range(1, len(batch)))
+
+
 class _Rounder:
     """The rule for one pass through a jaxpr. Every rounding in it draws on a key of its own."""
 
     def __init__(self, fwd: FPFormat, bwd: FPFormat, key: jax.Array | None) -> None:
-        self.fwd, self.bwd, self.key = fwd, bwd, key
-        self.uses = itertools.count()
-
-    def fresh_key(self) -> jax.Array | None:
-        return None if self.key is None else jax.random.fold_in(self.key, next(self.uses))
+        self.fwd, self.bwd, self.keys = fwd, bwd, _keys(key)
 
     def body(self, jaxpr: core.ClosedJaxpr) -> Callable[..., list[Any]]:
         """An inner jaxpr as a function of a step number and its inputs."""
-        key = self.fresh_key()
+        key = next(self.keys)
 
         def call(step: Any, *inputs: Any) -> list[Any]:
             step_key = None if key is None else jax.random.fold_in(key, step)
@@ -64,8 +72,8 @@ class _Rounder:
         return jaxprs.bind(eqn, operands)
 
     def round(self, quantise: Callable[..., jax.Array], values: Sequence[Any]) -> list[Any]:
-        arrays = map(jax.numpy.asarray, values)
-        return [quantise(x, key=self.fresh_key()) if check.is_float(x) else x for x in arrays]
+        arrays = map(jnp.asarray, values)
+        return [quantise(x, key=next(self.keys)) if check.is_float(x) else x for x in arrays]
 
 
 def _jit(rounder: _Rounder, eqn: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
