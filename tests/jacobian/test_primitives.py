@@ -8,6 +8,7 @@ from jax import lax
 
 from triskel.errors import ArgumentError
 from triskel.jacobian import jacrev, jacve
+from triskel.scaling import FPFormat
 
 X = np.array([[0.3, -0.7, 0.5], [0.9, 0.2, -0.4]], np.float32)
 
@@ -138,11 +139,14 @@ def through_a_ref(x):
 
 clipped = with_backward_rule(lambda x, g: jnp.clip(g, -1, 1))
 shifted = with_backward_rule(lambda x, g: g + x)
+rounded = FPFormat(5, 2, "nearest").quantise_bwd
 
 NO_GRAPH = {
     "clipped cotangent": lambda x: 5 * clipped(x * x),
     "shifted cotangent": lambda x: 5 * shifted(x * x),
     "shifted in a loop": lambda x: 5 * lax.fori_loop(0, 2, lambda _, y: shifted(y), x),
+    "rounded cotangent": lambda x: 1.1 * rounded(x * x),
+    "rounded in a loop": lambda x: 1.1 * lax.fori_loop(0, 2, lambda _, y: rounded(y * y), x),
     "complex inside": lambda x: jnp.abs(lax.complex(x, x * x)),
     "Python branch": lambda x: x * x if x > 0 else -x,
     "mutable array": through_a_ref,

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, jaxprs_in_params
+from jax.extend.core import JaxprEqn, jaxpr_as_fun, jaxprs_in_params
 
 from triskel.jacobian._blocks import Kind, make_block, to_jax
 from triskel.jacobian._counts import count_muls
@@ -60,6 +60,9 @@ class _Pullback:
         try:
             self.program = program = Program(jax.make_jaxpr(pull)(*like))
             jax.eval_shape(transposed, *like)
+            for step in program.steps:
+                for eqn in _calls("custom_linear_solve", step.eqn):
+                    _transpose_solver(eqn)
         except Exception as error:
             # JAX has no one exception for this. If `jax.jacrev` fails too, it will say why.
             raise NoGraph("a step's reverse derivative is missing or is not linear") from error
@@ -116,7 +119,7 @@ def differentiate(
     """Run a step. Return its results, and its edges from the slots `starts` to the slots `ends`."""
     if is_mapped(step.eqn):
         raise NoGraph("its derivative passes through a collective operation")
-    for eqn in _custom_rules(step.eqn):
+    for eqn in _calls("custom_vjp", step.eqn):
         _check_linear(eqn)
 
     slots = list(dict.fromkeys(step.inputs))  # An operand that is used twice is one variable.
@@ -182,14 +185,31 @@ def _vjp(
     return pullback, results
 
 
-def _custom_rules(eqn: JaxprEqn) -> Iterator[JaxprEqn]:
-    """The `custom_vjp` calls in an equation, at any depth."""
-    if eqn.primitive.name.startswith("custom_vjp"):
+def _calls(prefix: str, eqn: JaxprEqn) -> Iterator[JaxprEqn]:
+    """The outermost equations within `eqn` whose primitive's name starts with `prefix`."""
+    if eqn.primitive.name.startswith(prefix):
         yield eqn
         return
     for body in jaxprs_in_params(eqn.params):
         for inner in body.eqns:
-            yield from _custom_rules(inner)
+            yield from _calls(prefix, inner)
+
+
+def _transpose_solver(eqn: JaxprEqn) -> None:
+    """Raise unless a `custom_linear_solve`'s solver is linear, which JAX takes on trust.
+
+    One that rounds, or that iterates to a tolerance, gives a result that depends on the order.
+    """
+    solver, count = eqn.params["jaxprs"].solve, eqn.params["const_lengths"].solve
+    avals = list(map(_abstract, solver.in_avals))
+
+    def transposed(consts: list[Any], right: list[Any]) -> Any:
+        def solve(right: list[Any]) -> list[Any]:
+            return jaxpr_as_fun(solver)(*consts, *right)[: len(right)]
+
+        return jax.linear_transpose(solve, right)(right)
+
+    jax.eval_shape(transposed, avals[:count], avals[count:])
 
 
 def _check_linear(eqn: JaxprEqn) -> None:
