@@ -1,0 +1,111 @@
+"""What the ops compute in the clear, where NumPy has no function of the same form."""
+
+import secrets
+from typing import Any
+
+import numpy as np
+
+from triskel.dtypes import DType, Fixed
+from triskel.errors import RangeError
+
+
+def special(name: str) -> Any:
+    """One of SciPy's special functions, which is imported when it is first called."""
+
+    def call(*values: Any, **attrs: Any) -> Any:
+        import scipy.special
+
+        return getattr(scipy.special, name)(*values, **attrs)
+
+    return call
+
+
+def to_steps(x: np.ndarray, dtype: Fixed) -> np.ndarray:
+    """Round to a whole number of the type's steps, and count in those."""
+    return (np.rint if dtype.checked else np.trunc)(x * 2.0**dtype.frac)
+
+
+def cast(x: np.ndarray, dtype: DType) -> np.ndarray:
+    if dtype.is_integer and x.dtype.kind == "f":
+        x, bounds = np.trunc(x.astype(np.float64)), np.iinfo(dtype.storage)
+        if not np.all((x >= bounds.min) & (x < bounds.max + 1.0)):
+            raise RangeError(f"A value is not finite or does not fit {dtype!r}.")
+    return x.astype(dtype.storage)
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
+
+
+def gelu(x: np.ndarray, approximate: bool) -> np.ndarray:
+    if approximate:
+        return x * sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3))
+    return x * special("ndtr")(x)
+
+
+def log_softmax(x: np.ndarray, keep: Any = True, *, axis: Any) -> np.ndarray:
+    x = np.where(keep, x, -np.inf)
+    x = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return np.where(keep, x - np.log(np.exp(x).sum(axis, keepdims=True)), 0)
+
+
+def softmax(x: np.ndarray, keep: Any = True, *, axis: Any) -> np.ndarray:
+    return np.where(keep, np.exp(log_softmax(x, keep, axis=axis)), 0)
+
+
+def atleast_2d(x: np.ndarray, column: bool) -> np.ndarray:
+    return x[:, None] if column and x.ndim == 1 else np.atleast_2d(x)
+
+
+def scatter_add(x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+    total = x.copy()
+    np.add.at(total, indices, updates)
+    return total
+
+
+def select(x: np.ndarray, keep: np.ndarray, axis: int) -> np.ndarray:
+    if keep.shape != (x.shape[axis],):
+        raise ValueError(
+            f"the index has shape {keep.shape}, and the axis has {x.shape[axis]} items"
+        )
+    return np.compress(keep, x, axis)
+
+
+def shuffle(x: np.ndarray, draw: int) -> np.ndarray:
+    keys = np.frombuffer(secrets.token_bytes(16 * len(x)), "S16")
+    return x[np.argsort(keys)]
+
+
+def sort_by(x: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    order = np.argsort(keys, axis=-1, kind="stable")
+    return np.take_along_axis(x, np.broadcast_to(order, x.shape), -1)
+
+
+def aes(key: np.ndarray, block: np.ndarray) -> np.ndarray:
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+    def encrypt(key: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        cipher = Cipher(algorithms.AES(key.tobytes()), modes.ECB()).encryptor()
+        return np.frombuffer(cipher.update(blocks.tobytes()), np.uint8).reshape(blocks.shape)
+
+    key, block = (np.moveaxis(np.packbits(x, axis=0), 0, -1) for x in (key, block))
+    if key.ndim == 1:
+        result = encrypt(key, block)
+    else:
+        result = np.vectorize(encrypt, [np.uint8], signature="(n),(n)->(n)")(key, block)
+    return np.unpackbits(np.moveaxis(result, -1, 0), axis=0).astype(bool)
+
+
+def from_bits(bits: np.ndarray, dtype: DType) -> np.ndarray:
+    """Fewer bits than the type's ring has are taken as unsigned."""
+    if dtype.is_integer:
+        weights = np.uint64(1) << np.arange(len(bits), dtype=np.uint64)[::-1]
+        return np.tensordot(weights, bits.astype(np.uint64), 1).astype(dtype.storage)
+    # The size of a negative number is its flipped bits plus one, so no large floats cancel.
+    negative = bits[0] & (len(bits) == dtype.ring)
+    size = np.tensordot(2.0 ** np.arange(len(bits))[::-1], bits ^ negative, 1) + negative
+    return np.where(negative, -size, size) * 2.0 ** -(dtype.fractional_precision or 0)
+
+
+def to_bits(x: np.ndarray) -> np.ndarray:
+    return np.stack([(x >> bit) & 1 for bit in reversed(range(8 * x.itemsize))]).astype(bool)
