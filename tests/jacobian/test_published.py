@@ -39,6 +39,8 @@ def test_counts_and_values(name, assert_same, run):
 def test_black_scholes_hessian(assert_same, run):
     fun, point = TASKS["BlackScholes"]
     everything = range(5)
-    assert jacve(fun, "fwd", everything, count_ops=True)(*point)[1]["num_muls"] == 108
+    counts = [jacve(fun, order, everything, count_ops=True)(*point)[1] for order in ("fwd", "rev")]
+    # With one output, reverse order costs one product for each edge that does not end there.
+    assert [count["num_muls"] for count in counts] == [108, 42]
     hessian = jacve(jacve(fun, "rev", everything), "markowitz", everything)
     assert_same(hessian(*point), run(jax.hessian(fun, tuple(everything)), *point))

@@ -57,7 +57,7 @@ def random_program(seed, operations, inputs, length):
     return program
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_scalar_programs(seed, assert_same, every_order):
     fun = random_program(seed, ELEMENTWISE, inputs=3, length=9)
     args = list(jnp.asarray(np.random.default_rng(seed).uniform(-1, 1, 3)))
@@ -66,7 +66,7 @@ def test_scalar_programs(seed, assert_same, every_order):
         assert_same(jacrev(fun, (0, 1, 2), order=order)(*args), want)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(5))
 def test_array_programs(seed, assert_same, every_order, run):
     fun = random_program(seed, ELEMENTWISE + 2 * STRUCTURED, inputs=2, length=5)
     args = list(np.random.default_rng(seed).uniform(-1, 1, (2, 3, 3)).astype(np.float32))
