@@ -188,7 +188,9 @@ def _public(op: str, args: tuple[Node, ...], attrs: Mapping[str, Any]) -> bool:
         if attrs["public"] and not args[1].public:
             raise TraceError("A public carry needs a public first value.")
         return attrs["public"]
-    return op == "shape" or (op not in _PRIVATE and all(arg.public for arg in args))
+    if op == "publish" and args[0].secret:
+        raise TraceError("Reveal a secret to a host before that host publishes it.")
+    return op in ("shape", "publish") or (op not in _PRIVATE and all(arg.public for arg in args))
 
 
 def _known_value(node: Node) -> Any:

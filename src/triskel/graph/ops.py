@@ -246,6 +246,8 @@ OPS: dict[str, Op] = {
     "output": Op(_itself, kinds=ANY, attrs={"name": str}),
     # The only op whose operand may lie on another placement: it shares, reveals or sends.
     "identity": Op(_itself, kinds=ANY),
+    # A host's value, sent in the clear to every host of the program, and public from then on.
+    "publish": Op(_itself, kinds=TENSOR),
     # The first operand, once all arguments are ready on every host. It notes the time.
     "clock": Op(_itself, ("x", TENSOR), TENSOR, _MANY, {"label": str}, shape=_same),
     # A value that one stage of a run leaves for a later one. No file holds these two ops.
