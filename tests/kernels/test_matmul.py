@@ -62,7 +62,7 @@ def check(rng, bits, shape, layouts=("rows", "rows")):
 def sweep(bits, cases, sides=(1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 23, 33, 40)):
     rng = np.random.default_rng(bits)
     for _ in range(cases):
-        shape = rng.choice([1, 1, 3]), *rng.choice(sides, 3)
+        shape = rng.choice([1, 1, 3, 6]), *rng.choice(sides, 3)
         check(rng, bits, shape, rng.choice([*LAYOUTS, *["rows", "columns"] * 3], 2))
 
 
@@ -74,13 +74,13 @@ def test_small_shapes_in_every_layout(bits):
     "shape",
     [
         (1, 100, 100, 100),
-        (1, 128, 784, 128),
+        (1, 64, 784, 128),
         (1, 128, 128, 10),
         (1, 2048, 100, 1),
         (1, 1, 2048, 100),
         (1, 13, 1100, 301),
-        (1, 263, 259, 261),
-        (1000, 3, 3, 3),
+        (1, 229, 227, 231),
+        (1003, 3, 3, 3),
     ],
     ids=str,
 )

@@ -79,6 +79,10 @@ class Value:
         """The vector at this address."""
         return Value(self.builder, memory.read(self.builder, vector(size, lanes), self.raw))
 
+    def field(self, index: int) -> Value:
+        """One of the int64s that start at this address."""
+        return Value(self.builder, memory.read(self.builder, I64, (self + 8 * index).raw))
+
     def spread(self, size: int, lanes: int) -> Value:
         """The word at this address, in every lane."""
         word = memory.read(self.builder, ir.IntType(8 * size), self.raw)
@@ -126,6 +130,14 @@ class Code:
             yield Value(self.builder, index)
             latch = self.builder.block
         latch.terminator.set_metadata("llvm.loop", self._as_written())
+
+    def groups(self, count: Value, most: int) -> Iterator[tuple[Value, int]]:
+        """Loop `most` (a power of two) at a time, then singly. Yield (first, how many)."""
+        done: Value | int = 0
+        for width in dict.fromkeys((most, 1)):
+            for first in self.range(done, count & -width, width):
+                yield first, width
+            done = count & -width
 
     def _as_written(self) -> Any:
         """Loop metadata against unrolling, which costs seconds of compiling and gains nothing."""

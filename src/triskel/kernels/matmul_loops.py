@@ -10,7 +10,7 @@ from typing import Any
 from numba.extending import register_jitable
 
 from triskel.kernels.emit import Code, Value, routine
-from triskel.kernels.matmul_plan import ADD, DOTS, PACKING, ROWS, STEP, TILES
+from triskel.kernels.matmul_plan import ADD, DOTS, PACKING, ROWS, STEP, TILES, TINY
 from triskel.kernels.memory import copy, kernel, load
 
 _LOW = 0xFFFFFFFF
@@ -177,6 +177,7 @@ def _tile(
     offsets = range(0, _tile_width(size) * size, 32)
     sums = [[_Products(code, size, lanes) for _ in offsets] for _ in rows]
     for step in code.range(0, k):
+        # For 64-bit words, the low halves and then the swapped words: see `_packed`.
         places = [panel + step * (32 * len(offsets)) + offset for offset in offsets]
         ys = [
             [(place + at).load(size, lanes) for at in range(size - 4, -1, -4)] for place in places
@@ -209,28 +210,46 @@ def _dots(
     size, lanes = code.size, _LANES[code.size]
     # With one lane, or few terms, or scattered ones, the scalar loop does it all.
     whole = (a_col.equals(size) & b_row.equals(size) & (k > 2 * lanes - 1)).choose(k & -lanes, 0)
-    done: Value | int = 0
-    for height in (2, 1) if lanes == 1 else (4, 1):
-        stop = m & -height
-        for top in code.range(done, stop, height):
-            rows = [a + (top + index) * a_row for index in range(height)]
-            totals = [code.total(size, 1) for _ in rows]
-            if lanes > 1:
-                with code.when(whole > 0):
-                    sums = [_Products(code, size, lanes) for _ in rows]
-                    for step in code.range(0, whole * size, 32):
-                        y = (b + step).load(size, lanes)
-                        for row, products in zip(rows, sums, strict=True):
-                            products.add((row + step).load(size, lanes), y)
-                    for total, products in zip(totals, sums, strict=True):
-                        total.add(_across(products.get()))
-            for step in code.range(whole if lanes > 1 else 0, k):
-                y = (b + step * b_row).load(size)
-                for row, total in zip(rows, totals, strict=True):
-                    total.add((row + step * a_col).load(size) * y)
-            for index, total in enumerate(totals):
-                _write(code, out + (top + index) * out_row, total.get(), keep)
-        done = stop
+    for top, height in code.groups(m, 2 if size == 16 else 4):
+        rows = [a + (top + index) * a_row for index in range(height)]
+        totals = [code.total(size, 1) for _ in rows]
+        if lanes > 1:
+            with code.when(whole > 0):
+                sums = [_Products(code, size, lanes) for _ in rows]
+                for step in code.range(0, whole * size, 32):
+                    y = (b + step).load(size, lanes)
+                    for row, products in zip(rows, sums, strict=True):
+                        products.add((row + step).load(size, lanes), y)
+                for total, products in zip(totals, sums, strict=True):
+                    total.add(_across(products.get()))
+        for step in code.range(whole if lanes > 1 else 0, k):
+            y = (b + step * b_row).load(size)
+            for row, total in zip(rows, totals, strict=True):
+                total.add((row + step * a_col).load(size) * y)
+        for index, total in enumerate(totals):
+            _write(code, out + (top + index) * out_row, total.get(), keep)
+
+
+@routine
+def _tiny(code: Code, step: Value, batch: Value) -> None:
+    """Run a step for the whole batch, four items at a time: their own loops are too short."""
+    m, k, n = (step.field(index) for index in (2, 3, 4))
+    # Each operand's start, and its strides by item, row and column.
+    out, a, b = ([step.field(first + index) for index in (0, 2, 3, 4)] for first in (5, 10, 15))
+
+    def at(matrix: list[Value], item: Value, row: Value, col: Value) -> Value:
+        return matrix[0] + item * matrix[1] + row * matrix[2] + col * matrix[3]
+
+    for first, count in code.groups(batch, 1 if code.size == 16 else 4):
+        for i in code.range(0, m):
+            for j in code.range(0, n):
+                totals = [(first + index, code.total(code.size, 1)) for index in range(count)]
+                for term in code.range(0, k):
+                    for item, total in totals:
+                        x, y = at(a, item, i, term), at(b, item, term, j)
+                        total.add(x.load(code.size) * y.load(code.size))
+                for item, total in totals:
+                    at(out, item, i, j).store(total.get())
 
 
 def _across(words: Value) -> Value:
@@ -238,16 +257,6 @@ def _across(words: Value) -> Value:
     while (half := words.lanes // 2) > 0:
         words = words.pick(list(range(half))) + words.pick(list(range(half, 2 * half)))
     return words
-
-
-def _along(code: Code, n: Value) -> Any:
-    """Loop over a row of `n` words in vectors, then in words. Yield (byte offset, lanes)."""
-    done: Value | int = 0
-    for lanes in dict.fromkeys((_LANES[code.size], 1)):
-        stop = (n & -lanes) * code.size
-        for offset in code.range(done, stop, lanes * code.size):
-            yield offset, lanes
-        done = stop
 
 
 @routine
@@ -264,19 +273,16 @@ def _rows(
 ) -> None:
     """Multiply one row by `b`, whose rows are contiguous, by adding up four of them at a time."""
     size = code.size
-    done: Value | int = 0
-    for depth in (4, 1):
-        stop = k & -depth
-        for top in code.range(done, stop, depth):
-            steps = [top + index for index in range(depth)]
-            xs = [(a + step * a_col).spread(size, _LANES[size]) for step in steps]
-            for offset, lanes in _along(code, n):
-                products = _Products(code, size, lanes)
-                for step, x in zip(steps, xs, strict=True):
-                    y = (b + step * b_row + offset).load(size, lanes)
-                    products.add(y, x.pick(list(range(lanes))))
-                _write(code, out + offset, products.get(), keep + top)
-        done = stop
+    for top, depth in code.groups(k, 4):
+        steps = [top + index for index in range(depth)]
+        xs = [(a + step * a_col).spread(size, _LANES[size]) for step in steps]
+        for column, lanes in code.groups(n, _LANES[code.size]):
+            offset = column * code.size
+            products = _Products(code, size, lanes)
+            for step, x in zip(steps, xs, strict=True):
+                y = (b + step * b_row + offset).load(size, lanes)
+                products.add(y, x.pick(list(range(lanes))))
+            _write(code, out + offset, products.get(), keep + top)
 
 
 @routine
@@ -284,7 +290,8 @@ def _add(code: Code, out: Value, a: Value, b: Value, n: Value, subtract: Value) 
     """Add or subtract two contiguous rows."""
     for flag, operation in enumerate((Value.__add__, Value.__sub__)):
         with code.when(subtract.equals(flag)):
-            for offset, lanes in _along(code, n):
+            for column, lanes in code.groups(n, _LANES[code.size]):
+                offset = column * code.size
                 x, y = ((row + offset).load(code.size, lanes) for row in (a, b))
                 (out + offset).store(operation(x, y))
 
@@ -346,6 +353,9 @@ def _matrix(fields: int, item: int, space: int) -> tuple[int, int, int]:
 @kernel(5)
 def run(size: int, plan: int, steps: int, batch: int, space: int) -> None:
     """Run a plan's steps for each item of a batch. `space` is this thread's workspace."""
+    if load(plan) == TINY:
+        _tiny(size, (plan, batch))
+        return
     for item in range(batch):
         for step in range(plan, plan + steps * STEP, STEP):
             kind, flag = load(step), load(step + 8)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-DOTS, ROWS, TILES, ADD = range(4)
+DOTS, ROWS, TILES, ADD, TINY = range(5)
 
 #: The bytes of one step: its kind, a flag, m, k and n, then the `Place` of out, a and b.
 STEP = 8 * (5 + 3 * 5)
@@ -15,7 +15,7 @@ STEP = 8 * (5 + 3 * 5)
 PACKING = 2**19
 
 # By word size, the shortest side from which a level of Strassen was measured to pay.
-_STRASSEN_FROM = {4: 256, 8: 120, 16: 64}
+_STRASSEN_FROM = {4: 400, 8: 200, 16: 112}
 
 # Each level makes the plan seven times as long.
 _MOST_LEVELS = 4
@@ -61,7 +61,12 @@ class Plan:
         self._size = out.itemsize
         self._steps: list[tuple[int, ...]] = []
         self.space = PACKING
-        self._product(Place.of(out), Place.of(a), Place.of(b), *a.shape[1:], b.shape[2])
+        (batch, m, k), n = a.shape, b.shape[2]
+        # No vector or tile would be filled by products this small.
+        if batch > 1 and m * k * n <= 125 and max(m, n) < 8 and k < 32:
+            self._steps.append((TINY, 0, m, k, n, *Place.of(out), *Place.of(a), *Place.of(b)))
+        else:
+            self._product(Place.of(out), Place.of(a), Place.of(b), m, k, n)
         self.table = np.array(self._steps, np.int64)
         self._steps.clear()
 
