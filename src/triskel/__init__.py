@@ -1,1 +1,222 @@
 """Compute on data that no party may show the others."""
+
+# ruff: noqa: F401
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# Names are imported when they are first used, so that `import triskel` stays quick. Type checkers
+# read these imports; at run time, the tables below stand in for them.
+if TYPE_CHECKING:
+    from triskel import init, jacobian, rounding, scaling
+    from triskel.cluster import Cluster, local_cluster
+    from triskel.dtypes import (
+        DType,
+        bool_,
+        fixed,
+        float32,
+        float64,
+        int32,
+        int64,
+        ring64,
+        uint32,
+        uint64,
+    )
+    from triskel.errors import (
+        ArgumentError,
+        ArgumentTypeError,
+        DTypeError,
+        FormatError,
+        MissingKeyError,
+        PeerError,
+        RangeError,
+        RefusedError,
+        RunError,
+        ShapeError,
+        StorageError,
+        TraceError,
+        TriskelError,
+        UnknownShapeError,
+    )
+    from triskel.language.arithmetic import (
+        abs,
+        add,
+        add_n,
+        ceil,
+        clip,
+        cos,
+        div,
+        dot,
+        equal,
+        erf,
+        exp,
+        expm1,
+        floor,
+        gelu,
+        greater,
+        greater_equal,
+        inverse,
+        less,
+        less_equal,
+        log,
+        log1p,
+        log2,
+        logical_and,
+        logical_not,
+        logical_or,
+        logical_xor,
+        matmul,
+        maximum,
+        minimum,
+        mul,
+        mux,
+        negative,
+        not_equal,
+        outer,
+        power,
+        reciprocal,
+        relu,
+        round,
+        rsqrt,
+        sigmoid,
+        sign,
+        sin,
+        softplus,
+        sqrt,
+        square,
+        sub,
+        tanh,
+        where,
+    )
+    from triskel.language.default import get_current_runtime, set_current_runtime
+    from triskel.language.encryption import decrypt, encrypt
+    from triskel.language.expression import Expression
+    from triskel.language.indexing import index_axis, select, sliced, strided_slice, take
+    from triskel.language.loops import loop, scan
+    from triskel.language.placements import (
+        get_current_placement,
+        host_placement,
+        mirrored_placement,
+        replicated_placement,
+    )
+    from triskel.language.reductions import (
+        all,
+        any,
+        argmax,
+        argmin,
+        argsort,
+        cumsum,
+        log_softmax,
+        max,
+        mean,
+        min,
+        prod,
+        softmax,
+        sort,
+        std,
+        sum,
+        var,
+    )
+    from triskel.language.shaping import (
+        atleast_2d,
+        broadcast_to,
+        concatenate,
+        expand_dims,
+        reshape,
+        shape,
+        squeeze,
+        stack,
+        swapaxes,
+        transpose,
+    )
+    from triskel.language.tracing import Computation, computation
+    from triskel.language.types import (
+        AesKeyType,
+        AesTensorType,
+        Argument,
+        BytesType,
+        FloatType,
+        IntType,
+        ShapeType,
+        StringType,
+        TensorType,
+        UnitType,
+        UnknownType,
+    )
+    from triskel.language.values import (
+        cast,
+        constant,
+        full,
+        identity,
+        load,
+        ones,
+        ones_like,
+        output,
+        save,
+        zeros,
+        zeros_like,
+    )
+    from triskel.runtime.local import LocalRuntime
+    from triskel.runtime.rehearsal import rehearse
+
+__version__ = "0.1.0"
+
+_PACKAGES = ("init", "jacobian", "rounding", "scaling")
+_MODULES = {
+    "cluster": "Cluster local_cluster",
+    "dtypes": "DType bool_ fixed float32 float64 int32 int64 ring64 uint32 uint64",
+    "errors": (
+        "ArgumentError ArgumentTypeError DTypeError FormatError MissingKeyError PeerError "
+        "RangeError RefusedError RunError ShapeError StorageError TraceError TriskelError "
+        "UnknownShapeError"
+    ),
+    "language.arithmetic": (
+        "abs add add_n ceil clip cos div dot equal erf exp expm1 floor gelu greater "
+        "greater_equal inverse less less_equal log log1p log2 logical_and logical_not "
+        "logical_or logical_xor matmul maximum minimum mul mux negative not_equal outer power "
+        "reciprocal relu round rsqrt sigmoid sign sin softplus sqrt square sub tanh where"
+    ),
+    "language.default": "get_current_runtime set_current_runtime",
+    "language.encryption": "decrypt encrypt",
+    "language.expression": "Expression",
+    "language.indexing": "index_axis select sliced strided_slice take",
+    "language.loops": "loop scan",
+    "language.placements": (
+        "get_current_placement host_placement mirrored_placement replicated_placement"
+    ),
+    "language.reductions": (
+        "all any argmax argmin argsort cumsum log_softmax max mean min prod softmax sort std "
+        "sum var"
+    ),
+    "language.shaping": (
+        "atleast_2d broadcast_to concatenate expand_dims reshape shape squeeze stack swapaxes "
+        "transpose"
+    ),
+    "language.tracing": "Computation computation",
+    "language.types": (
+        "AesKeyType AesTensorType Argument BytesType FloatType IntType ShapeType StringType "
+        "TensorType UnitType UnknownType"
+    ),
+    "language.values": (
+        "cast constant full identity load ones ones_like output save zeros zeros_like"
+    ),
+    "runtime.local": "LocalRuntime",
+    "runtime.rehearsal": "rehearse",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+# The packages are left out, so that `from triskel import *` loads no JAX.
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"triskel.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'triskel' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"triskel.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_PACKAGES, "__version__"])

@@ -1,0 +1,168 @@
+"""Turning a function into a graph."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from triskel import dtypes
+from triskel.errors import ArgumentTypeError, TraceError
+from triskel.graph.node import Graph, Node, Origin, Placement, Shape
+from triskel.language import default, roles, types, values
+from triskel.language.emit import Site
+from triskel.language.encryption import key_shares
+from triskel.language.expression import Expression
+from triskel.language.origin import here
+from triskel.language.placements import current, unplaced
+from triskel.language.types import Argument
+
+_KEPT_TRACES = 16
+
+
+def annotations(func: Callable[..., Any], origin: Origin) -> dict[str, Argument]:
+    """The `Argument` of each parameter."""
+    found = {}
+    for name, parameter in inspect.signature(func).parameters.items():
+        note = parameter.annotation
+        if isinstance(note, str):
+            plain = inspect.unwrap(func)
+            try:
+                note = eval(note, plain.__globals__, inspect.getclosurevars(plain).nonlocals)
+            except NameError as error:
+                raise TraceError(
+                    f"{origin}: The annotation of {name!r} cannot be read: {error}. "
+                    "Remove `from __future__ import annotations` from this file."
+                ) from None
+        starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if starred or not isinstance(note, Argument):
+            raise TraceError(
+                f"{origin}: The parameter {name!r} needs an owner. "
+                f"Annotate it, as in `{name}: Argument(host, dtype=float64)`."
+            )
+        found[name] = note
+    return found
+
+
+def call_with(func: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Call a function outside any placement, with a value for each parameter."""
+    bound = inspect.signature(func).bind_partial()
+    bound.arguments.update(arguments)
+    with unplaced():
+        return func(*bound.args, **bound.kwargs)
+
+
+def argument_names(name: str, argument: Argument, role_map: Mapping[str, str]) -> dict[str, str]:
+    """The names under which a parameter's value is passed, each with its host."""
+    where = roles.renamed(current(argument.placement), role_map)
+    if where.kind == "replicated" and argument.vtype == types.AesKeyType():
+        return key_shares(name, where)
+    return {name: where.name}
+
+
+class Computation:
+    """A function of expressions. Calling it runs it on the default runtime."""
+
+    def __init__(self, func: Callable[..., Any], role_map: Mapping[Any, Any] | None = None) -> None:
+        if not callable(func):
+            raise ArgumentTypeError(f"{here()}: `computation` takes a function, not {func!r}.")
+        functools.update_wrapper(self, func, updated=())
+        self.func, self.role_map = func, role_map
+        self._roles = roles.names(role_map)
+        self._origin = here()
+        self._graphs: dict[tuple[tuple[str, Shape], ...], Graph] = {}
+
+    def with_role_map(self, role_map: Mapping[Any, Any] | None) -> Computation:
+        """A copy whose placements are renamed, all at once, by a dict from names to names."""
+        return Computation(self.func, role_map)
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Argument]:
+        return annotations(self.func, self._origin)
+
+    @property
+    def owners(self) -> dict[str, str]:
+        """The host of every argument that it takes, by name. A graph has only those it uses."""
+        groups = (argument_names(*item, self._roles) for item in self.parameters.items())
+        return {name: host for group in groups for name, host in group.items()}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(value, Expression) for value in (*args, *kwargs.values())):
+            raise TraceError(
+                f"{here()}: One computation cannot run another. Call its `.func` instead."
+            )
+        names = {n: list(argument_names(n, a, self._roles)) for n, a in self.parameters.items()}
+        return default.call(self, names, args, kwargs)
+
+    def trace(self, shapes: Mapping[str, Shape] | None = None) -> Graph:
+        """The graph. `shapes` fills in, by name, those that the `Argument`s leave out."""
+        shapes = {name: tuple(shape) for name, shape in (shapes or {}).items()}
+        key = tuple(sorted(shapes.items()))
+        if (graph := self._graphs.get(key)) is None:
+            graph = roles.rename(self._trace(shapes), self._roles)
+            self._graphs = {**dict(list(self._graphs.items())[1 - _KEPT_TRACES :]), key: graph}
+        return graph
+
+    def _trace(self, shapes: Mapping[str, Shape]) -> Graph:
+        arguments = {name: self._argument(name, shapes) for name in self.parameters}
+        saves: list[Node] = []
+        token = values.saves.set(saves)
+        try:
+            graph = Graph(self._roots(call_with(self.func, arguments)))
+        finally:
+            values.saves.reset(token)
+        for node in saves:
+            if node not in graph.roots:
+                message = "This `save` will not run. Return what it gives from the computation."
+                warnings.warn_explicit(message, UserWarning, *node.origin)
+        return graph
+
+    def _argument(self, name: str, shapes: Mapping[str, Shape]) -> Expression:
+        argument = self.parameters[name]
+        site = Site(current(argument.placement), argument.origin)
+
+        def enter(site: Site, name: str) -> Node:
+            shape = shapes.get(name) if argument.shape is None else argument.shape
+            dtype, shape = types.layout(argument.vtype, shape)
+            return values.entering(site, "argument", name=name, dtype=dtype, shape=shape)
+
+        names = list(argument_names(name, argument, self._roles))
+        if names == [name]:
+            unknown = argument.vtype == types.UnknownType()
+            return Expression(enter(site, name), None if unknown else argument.vtype)
+        # Each share is given to two players. One copy of each is enough.
+        a, b, c = (
+            enter(Site(Placement.host(host), site.origin), share)
+            for host, share in zip(site.placement.hosts, names[::2], strict=True)
+        )
+        return Expression(site.emit("xor", site.emit("xor", a, b), c), argument.vtype)
+
+    def _roots(self, returned: Any) -> list[Node]:
+        if isinstance(returned, dict):
+            named = list(returned.items())
+        else:
+            items = returned if isinstance(returned, tuple | list) else [returned]
+            named = [(f"output_{k}", item) for k, item in enumerate(items)]
+        roots = []
+        for name, item in named or [("", None)]:
+            if not isinstance(item, Expression) or not isinstance(name, str):
+                raise TraceError(
+                    f"{self._origin}: A computation returns an expression, a tuple or list of "
+                    f"them, or a dict of them by name. This one gave a {type(item).__name__}."
+                )
+            node = item.node
+            if node.op != "output" and node.dtype != dtypes.unit:
+                node = values.named_output(Site(node.placement, node.origin), name, node)
+            roots.append(node)
+        return roots
+
+
+def computation(
+    func: Callable[..., Any] | None = None, role_map: Mapping[Any, Any] | None = None
+) -> Any:
+    """Decorate a function whose parameters are each annotated with an `Argument`."""
+    if func is None:
+        return functools.partial(Computation, role_map=role_map)
+    return Computation(func, role_map)
