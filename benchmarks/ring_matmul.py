@@ -36,15 +36,16 @@ SHAPES = {
 }
 
 
-def best_seconds(function: Callable[[], object]) -> float:
-    """The quickest of at least three calls, and of as many as fit in a fifth of a second."""
-    times: list[float] = []
-    end = time.perf_counter() + 0.2
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def best_seconds(*functions: Callable[[], object]) -> list[float]:
+    """Each function's quickest call. They take turns, so that a busy spell slows all alike."""
+    best = [math.inf] * len(functions)
+    for _ in range(3):
+        for index, function in enumerate(functions):
+            end = time.perf_counter() + 0.05
+            while (start := time.perf_counter()) < end:
+                function()
+                best[index] = min(best[index], time.perf_counter() - start)
+    return best
 
 
 def random_words(rng: np.random.Generator, bits: int, *shape: int) -> np.ndarray:
@@ -57,15 +58,17 @@ def measure(bits: int, name: str) -> float | None:
     (batch, m, k, n), transposed = SHAPES[name]
     draw = functools.partial(random_words, np.random.default_rng(0), bits, batch)
     left, right, out = draw(k, m).mT if transposed else draw(m, k), draw(k, n), draw(m, n)
-    seconds = best_seconds(matmul.prepare(out, left, right))
-    row = f"{bits:4}  {name:28}{seconds * 1e6:12.1f}{out.size * k / seconds / 1e9:11.2f}"
+    ours, theirs = matmul.prepare(out, left, right), np.empty_like(out)
+    ours()
+    ratio = None
     if bits == 128:
-        print(row)
-        return None
-    theirs = np.empty_like(out)
-    ratio = best_seconds(lambda: np.matmul(left, right, out=theirs)) / seconds
-    np.testing.assert_array_equal(out, theirs)
-    print(f"{row}{ratio:9.1f}")
+        [seconds] = best_seconds(ours)
+    else:
+        seconds, slower = best_seconds(ours, lambda: np.matmul(left, right, out=theirs))
+        np.testing.assert_array_equal(out, theirs)
+        ratio = slower / seconds
+    row = f"{bits:4}  {name:28}{seconds * 1e6:12.1f}{out.size * k / seconds / 1e9:12.2f}"
+    print(f"{row}{ratio:8.1f}" if ratio else row)
     return ratio
 
 

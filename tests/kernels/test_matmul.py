@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from triskel.kernels import matmul, matmul_plan, words
+from triskel.kernels import matmul, matmul_loops, matmul_plan, words
 
 pytestmark = pytest.mark.parametrize("bits", [32, 64, 128])
 
@@ -79,7 +79,8 @@ def test_small_shapes_in_every_layout(bits):
         (1, 2048, 100, 1),
         (1, 1, 2048, 100),
         (1, 13, 1100, 301),
-        (1, 229, 227, 231),
+        (1, 531, 131, 37),
+        (1, 263, 259, 261),
         (1003, 3, 3, 3),
     ],
     ids=str,
@@ -97,7 +98,7 @@ def test_strassen_at_every_depth_with_odd_sides(bits, monkeypatch):
 
 def test_temporaries_that_outgrow_the_kept_workspace(bits, monkeypatch):
     monkeypatch.setitem(matmul_plan._STRASSEN_FROM, bits // 8, 16)
-    monkeypatch.setattr(matmul, "_KEPT_BYTES", matmul_plan.PACKING)
+    monkeypatch.setattr(matmul, "_KEPT_BYTES", matmul_loops.PACKING)
     monkeypatch.setattr(matmul, "_kept", None)
     check(np.random.default_rng(0), bits, (2, 40, 35, 37))
 

@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from triskel.kernels import memory
-from triskel.kernels.memory import I32, I64
+from triskel.kernels.memory import I8, I32, I64
 
 
 class Value:
@@ -75,18 +75,28 @@ class Value:
         order = ir.VectorType(I32, len(lanes))(lanes)
         return Value(self.builder, self.builder.shuffle_vector(self.raw, (more or self).raw, order))
 
-    def load(self, size: int, lanes: int = 1) -> Value:
-        """The vector at this address."""
-        return Value(self.builder, memory.read(self.builder, vector(size, lanes), self.raw))
+    def lane(self, index: Value) -> Value:
+        """One lane that is chosen at run time, as a vector of one."""
+        word = self.builder.extract_element(self.raw, index.raw)
+        return Value(self.builder, memory.splat(self.builder, word, 1))
+
+    def load(self, size: int, lanes: int = 1, at: int = 0) -> Value:
+        """The vector `at` bytes past this address."""
+        return Value(self.builder, self._read(vector(size, lanes), at))
 
     def field(self, index: int) -> Value:
         """One of the int64s that start at this address."""
-        return Value(self.builder, memory.read(self.builder, I64, (self + 8 * index).raw))
+        return Value(self.builder, self._read(I64, 8 * index))
 
-    def spread(self, size: int, lanes: int) -> Value:
-        """The word at this address, in every lane."""
-        word = memory.read(self.builder, ir.IntType(8 * size), self.raw)
+    def spread(self, size: int, lanes: int, at: int = 0) -> Value:
+        """The word `at` bytes past this address, in every lane."""
+        word = self._read(ir.IntType(8 * size), at)
         return Value(self.builder, memory.splat(self.builder, word, lanes))
+
+    def _read(self, kind: Any, at: int) -> Any:
+        # An offset that is added to a pointer, and not to an integer, costs no loop counter.
+        pointer = self.builder.gep(self.builder.inttoptr(self.raw, I8.as_pointer()), [I64(at)])
+        return self.builder.load(self.builder.bitcast(pointer, kind.as_pointer()), align=1)
 
     def store(self, value: Value) -> None:
         """Write at this address."""
@@ -96,6 +106,28 @@ class Value:
 def vector(size: int, lanes: int) -> Any:
     """The LLVM type of a vector of words of `size` bytes."""
     return ir.VectorType(ir.IntType(8 * size), lanes)
+
+
+def gather(size: int, addresses: list[Value]) -> Value:
+    """A vector of the words at these addresses."""
+    parts = [address.load(size) for address in addresses]
+    while len(parts) > 1:
+        lanes = list(range(2 * parts[0].lanes))
+        parts = [x.pick(lanes, y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def across(words: Value) -> Value:
+    """The sum of a vector's lanes."""
+    while (half := words.lanes // 2) > 0:
+        words = words.pick(list(range(half))) + words.pick(list(range(half, 2 * half)))
+    return words
+
+
+def swap_halves(words: Value) -> Value:
+    """64-bit lanes with their 32-bit halves exchanged."""
+    halves = words.view(4)
+    return halves.pick([lane ^ 1 for lane in range(halves.lanes)]).view(8)
 
 
 class Total:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
-from triskel.kernels.matmul_plan import Plan
 from triskel.kernels.words import DTYPES
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -85,6 +84,7 @@ def _check(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
 
 def _replay(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> Callable[[], None]:
     from triskel.kernels.matmul_loops import run
+    from triskel.kernels.matmul_plan import Plan
 
     plan = Plan(out, left, right)
     size, table, steps, batch = out.itemsize, plan.table.ctypes.data, len(plan.table), len(out)

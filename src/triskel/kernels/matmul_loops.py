@@ -5,35 +5,33 @@ Throughout, `out` is (m, n), `a` is (m, k) and `b` is (k, n). Each is an address
 product is added to `out`.
 """
 
+import itertools
 from typing import Any
 
 from numba.extending import register_jitable
 
-from triskel.kernels.emit import Code, Value, routine
-from triskel.kernels.matmul_plan import ADD, DOTS, PACKING, ROWS, STEP, TILES, TINY
-from triskel.kernels.memory import copy, kernel, load
+from triskel.kernels.emit import Code, Value, across, gather, routine, swap_halves
+from triskel.kernels.memory import kernel, load
+
+DOTS, ROWS, TILES, TINY, ADD, MERGE = range(6)
+
+# The bytes of one step: its kind, a flag, m, k and n, then the `Place` of out, a and b.
+_STEP = 8 * (5 + 3 * 5)
+
+# The bytes at the start of the workspace into which operands are packed.
+PACKING = 2**19
 
 _LOW = 0xFFFFFFFF
 
 # Words in a 256-bit vector. 128-bit words are multiplied one at a time, except in tiles.
 _LANES = {4: 8, 8: 4, 16: 1}
 
-# A tile's sums fill twelve of AVX2's sixteen registers, or six for 128-bit words.
-_HEIGHT = 6
-
-# A block of `a` stays in the first-level cache while a block of `b` streams from the second.
-_DEPTH_BYTES = 2048
+# A panel of `b` has _DEPTH rows of _PANEL bytes, and stays in the first-level cache while a block
+# of `a` streams from the second. Both lie at the start of the workspace, the panel first.
+_DEPTH = 128
+_PANEL = 128
+_BLOCK_START = (_DEPTH + 1) * _PANEL
 _BLOCK_BYTES = PACKING // 2
-
-
-@register_jitable
-def _tile_width(size: int) -> int:
-    return 16 if size == 4 else 4
-
-
-def _swap_halves(words: Value) -> Value:
-    halves = words.view(4)
-    return halves.pick([lane ^ 1 for lane in range(halves.lanes)]).view(8)
 
 
 def _low_product(x: Value, y: Value) -> Value:
@@ -58,7 +56,7 @@ class _Products:
             self._main.add(x * y)
         else:
             self._main.add(_low_product(x, y))
-            self._cross.add(x.view(4) * (swapped or _swap_halves(y)).view(4))
+            self._cross.add(x.view(4) * (swapped or swap_halves(y)).view(4))
 
     def add_low(self, term: Value) -> None:
         self._main.add(term)
@@ -78,64 +76,83 @@ def _write(code: Code, out: Value, value: Value, keep: Value) -> None:
             out.store(value)
 
 
-def _clamped(start: Value, stride: Value, count: Value, wanted: int) -> list[Value]:
-    """The addresses of `wanted` rows or columns. The last of the `count` stands in for the rest."""
-    return [start + stride * (count - 1).at_most(index) for index in range(wanted)]
+def _write_some(code: Code, out: Value, value: Value, count: Value, keep: Value) -> None:
+    """Write no more than `count` lanes."""
+    with code.builder.if_else((count > value.lanes - 1).raw) as (whole, part):
+        with whole:
+            _write(code, out, value, keep)
+        with part:
+            for lane in code.range(0, count):
+                _write(code, out + lane * code.size, value.lane(lane), keep)
 
 
-def _packed(size: int, words: Value) -> Value:
-    """A row of a tile's columns, as the tile reads it.
+def _pitch(size: int) -> int:
+    """The bytes of a row of a block: its correction, a gap to the next cache line, words, zeros."""
+    return 64 + _DEPTH * size + 64
 
-    64-bit words have their halves swapped: a load 4 bytes further on then finds the low halves in
-    place, so one copy serves both multiplies. 128-bit words become four low words and four high.
-    """
+
+@routine
+def _pack_block(
+    code: Code, block: Value, a: Value, a_row: Value, a_col: Value, m: Value, k: Value
+) -> None:
+    """Copy part of `a`, and note each row's sum of the products of pairs."""
+    size, lanes, pitch = code.size, _LANES[code.size], _pitch(code.size)
+    whole = a_col.equals(size).choose(k & -lanes, 0)
+    for row in code.range(0, m):
+        to, source = block + row * pitch + 64, a + row * a_row
+        for offset in code.range(0, whole * size, lanes * size):
+            (to + offset).store((source + offset).load(size, lanes))
+        (to + k * size).store(code.total(8, 8).get())
+    for first, count in code.groups(k - whole, lanes):
+        columns = [a + (whole + first + index) * a_col for index in range(count)]
+        for row in code.range(0, m):
+            words = gather(size, [column + row * a_row for column in columns])
+            (block + row * pitch + 64 + (whole + first) * size).store(words)
     if size == 16:
-        words = words.view(8).pick([0, 2, 4, 6, 1, 3, 5, 7])
-    return words if size == 4 else _swap_halves(words)
+        return
+    # This order of lanes takes one instruction, where the natural one takes two.
+    evens = [0, 4, 2, 6] if size == 8 else [0, 2, 8, 10, 4, 6, 12, 14]
+    for row in code.range(block, block + m * pitch, pitch):
+        pairs = _Products(code, size, lanes)
+        for place in code.range(row + 64, row + 64 + k * size, 64):
+            x, y = place.load(size, lanes), place.load(size, lanes, 32)
+            pairs.add(x.pick(evens, y), x.pick([lane + 1 for lane in evens], y))
+        row.store(across(pairs.get()))
 
 
 @routine
-def _pack_b(
-    code: Code, to: Value, gap: Value, b: Value, b_row: Value, b_col: Value, k: Value, n: Value
+def _pack_panel(
+    code: Code, panel: Value, b: Value, b_row: Value, b_col: Value, k: Value, n: Value
 ) -> None:
-    """Copy `b` into panels one tile wide, `gap` bytes apart."""
-    size, width = code.size, _tile_width(code.size)
-    shift = width.bit_length() - 1
-    whole = b_col.equals(size).choose(n >> shift, 0)
+    """Copy a few columns of `b`, above a row of zeros. Repeat the last to fill a vector."""
+    size, lanes = code.size, max(4, _LANES[code.size])
+
+    def put(row: Value, column: Value, words: Value) -> None:
+        if size == 16:
+            # Four low words, then four high, with their halves swapped: see `_wide_row`.
+            words = swap_halves(words.view(8).pick([0, 2, 4, 6, 1, 3, 5, 7]))
+        (panel + (row * (_PANEL // size) + column) * size).store(words)
+
+    whole = b_col.equals(size).choose(n & -lanes, 0)
     for row in code.range(0, k):
-        for panel in code.range(0, whole):
-            words = (b + row * b_row + panel * (width * size)).load(size, width)
-            (to + panel * gap + row * (width * size)).store(_packed(size, words))
-    for panel in code.range(whole, (n + (width - 1)) >> shift):
-        columns = _clamped(b + panel * width * b_col, b_col, n - panel * width, width)
+        for first in code.range(0, whole, lanes):
+            put(row, first, (b + row * b_row + first * size).load(size, lanes))
+    for first in code.range(whole, n, lanes):
+        columns = [b + (first + (n - first - 1).at_most(index)) * b_col for index in range(lanes)]
         for row in code.range(0, k):
-            parts = [(column + row * b_row).load(size) for column in columns]
-            while len(parts) > 1:
-                lanes = list(range(2 * parts[0].lanes))
-                parts = [x.pick(lanes, y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
-            (to + panel * gap + row * (width * size)).store(_packed(size, parts[0]))
+            put(row, first, gather(size, [column + row * b_row for column in columns]))
+    (panel + k * _PANEL).store(code.total(8, _PANEL // 8).get())
 
 
-@routine
-def _pack_a(
-    code: Code, to: Value, a: Value, a_row: Value, a_col: Value, m: Value, k: Value
-) -> None:
-    """Copy one tile's rows of `a`, column after column."""
-    rows = _clamped(a, a_row, m, _HEIGHT)
-    for column in code.range(0, k):
-        for index, row in enumerate(rows):
-            word = (row + column * a_col).load(code.size)
-            (to + (column * _HEIGHT + index) * code.size).store(word)
-
-
-def _wide_row(code: Code, a: Value, a_col: Value, panel: Value, k: Value) -> Value:
-    """One row of `a` times a panel of 128-bit words, from their 32-bit digits."""
+def _wide_row(code: Code, row: Value, panel: Value, k: Value) -> Value:
+    """A row times four columns of 128-bit words, from their 32-bit digits."""
     # The products that reach the low word are summed twice, to recover their carries.
     first, first_top, second, second_top = (code.total(8, 4) for _ in range(4))
     high = _Products(code, 8, 4)
     for step in code.range(0, k):
-        x0, x1, x2 = ((a + step * a_col + offset).spread(8, 4) for offset in (0, 4, 8))
-        y1, y0, y3, y2 = ((panel + step * 64 + offset).load(8, 4) for offset in (0, 4, 32, 36))
+        # Loads that are 4 bytes apart bring different digits into the lanes' low halves.
+        x0, x1, x2 = ((row + step * 16).spread(8, 4, at) for at in (0, 4, 8))
+        y1, y0, y3, y2 = ((panel + step * _PANEL).load(8, 4, at) for at in (0, 4, 32, 36))
         for total, top, x, y in (
             (first, first_top, x0, y0),
             (second, second_top, x0, y1),
@@ -153,43 +170,62 @@ def _wide_row(code: Code, a: Value, a_col: Value, panel: Value, k: Value) -> Val
     return low.pick([0, 4, 1, 5, 2, 6, 3, 7], high.get() + second_top.get() + (carried >> 32))
 
 
-@routine
-def _tile(
-    code: Code,
-    out: Value,
-    out_row: Value,
-    a: Value,
-    a_row: Value,
-    a_col: Value,
-    panel: Value,
-    m: Value,
-    k: Value,
-    keep: Value,
-) -> None:
-    """Multiply up to six rows of `a` by one panel."""
+def _narrow_rows(
+    code: Code, row: Value, panel: Value, k: Value, height: int, vectors: int
+) -> list[list[Value]]:
+    """Sums of (x0 + y1)(x1 + y0), over pairs x from a row and pairs y from a column.
+
+    Less the sums of x0 x1 and of y0 y1, which serve a whole row or column, that is their product,
+    for half the multiplications (Winograd, 1968).
+    """
     size, lanes = code.size, _LANES[code.size]
+    sums = [[_Products(code, size, lanes) for _ in range(vectors)] for _ in range(height)]
+    for place in code.range(row, row + k * size, 2 * size):
+        starts = [index * _pitch(size) for index in range(height)]
+        xs = [[place.spread(size, lanes, start + at) for at in (0, size)] for start in starts]
+        pair = panel + (place - row) * (_PANEL // size)
+        for vector in range(vectors):
+            y0, y1 = (pair.load(size, lanes, 32 * vector + at) for at in (0, _PANEL))
+            for (x0, x1), row_sums in zip(xs, sums, strict=True):
+                row_sums[vector].add(x0 + y1, x1 + y0)
+    return [[total.get() for total in row_sums] for row_sums in sums]
+
+
+@routine
+def _block_by_panel(
+    code: Code, out: Value, out_row: Value, space: Value, m: Value, k: Value, n: Value, keep: Value
+) -> None:
+    """Multiply the packed operands. There is a version for each number of vectors in a row."""
+    size, lanes, pitch = code.size, _LANES[code.size], _pitch(code.size)
+    panel, block = space, space + _BLOCK_START
     if size == 16:
-        for row in code.range(0, m):
-            words = _wide_row(code, a + row * a_row, a_col, panel, k).view(16)
-            _write(code, out + row * out_row, words, keep)
+        for top in code.range(0, m):
+            for left in code.range(0, n, 4):
+                words = _wide_row(code, block + top * pitch + 64, panel + left * 16, k).view(16)
+                _write_some(code, out + top * out_row + left * 16, words, n - left, keep)
         return
-    rows = _clamped(a, a_row, m, _HEIGHT)
-    offsets = range(0, _tile_width(size) * size, 32)
-    sums = [[_Products(code, size, lanes) for _ in offsets] for _ in rows]
-    for step in code.range(0, k):
-        # For 64-bit words, the low halves and then the swapped words: see `_packed`.
-        places = [panel + step * (32 * len(offsets)) + offset for offset in offsets]
-        ys = [
-            [(place + at).load(size, lanes) for at in range(size - 4, -1, -4)] for place in places
-        ]
-        for row, row_sums in zip(rows, sums, strict=True):
-            x = (row + step * a_col).spread(size, lanes)
-            for total, y in zip(row_sums, ys, strict=True):
-                total.add(x, *y)
-    for index, row_sums in enumerate(sums):
-        with code.when(m > index):
-            for offset, total in zip(offsets, row_sums, strict=True):
-                _write(code, out + out_row * index + offset, total.get(), keep)
+    for vectors in range(1, _PANEL // 32 + 1):
+        with code.when(((n * size + 31) >> 5).equals(vectors)):
+            pairs = [_Products(code, size, lanes) for _ in range(vectors)]
+            for place in code.range(panel, panel + k * _PANEL, 2 * _PANEL):
+                for vector, total in enumerate(pairs):
+                    y0, y1 = (place.load(size, lanes, 32 * vector + at) for at in (0, _PANEL))
+                    total.add(y0, y1)
+            corrections = [total.get() for total in pairs]
+            for top, height in code.groups(m, 2 if size == 4 else 1):
+                row = block + top * pitch
+                sums = _narrow_rows(code, row + 64, panel, k, height, vectors)
+                for index, vector in itertools.product(range(height), range(vectors)):
+                    words = (
+                        sums[index][vector]
+                        - corrections[vector]
+                        - row.spread(size, lanes, index * pitch)
+                    )
+                    to = out + (top + index) * out_row + 32 * vector
+                    if vector < vectors - 1:
+                        _write(code, to, words, keep)
+                    else:
+                        _write_some(code, to, words, n - vector * lanes, keep)
 
 
 @routine
@@ -221,7 +257,7 @@ def _dots(
                     for row, products in zip(rows, sums, strict=True):
                         products.add((row + step).load(size, lanes), y)
                 for total, products in zip(totals, sums, strict=True):
-                    total.add(_across(products.get()))
+                    total.add(across(products.get()))
         for step in code.range(whole if lanes > 1 else 0, k):
             y = (b + step * b_row).load(size)
             for row, total in zip(rows, totals, strict=True):
@@ -250,13 +286,6 @@ def _tiny(code: Code, step: Value, batch: Value) -> None:
                         total.add(x.load(code.size) * y.load(code.size))
                 for item, total in totals:
                     at(out, item, i, j).store(total.get())
-
-
-def _across(words: Value) -> Value:
-    """The sum of a vector's lanes."""
-    while (half := words.lanes // 2) > 0:
-        words = words.pick(list(range(half))) + words.pick(list(range(half, 2 * half)))
-    return words
 
 
 @routine
@@ -296,9 +325,21 @@ def _add(code: Code, out: Value, a: Value, b: Value, n: Value, subtract: Value) 
                 (out + offset).store(operation(x, y))
 
 
+@routine
+def _merge(code: Code, c11: Value, c21: Value, p: Value, n: Value) -> None:
+    """Five of Strassen's sums in one pass, on a row of each quarter of the result."""
+    for column, lanes in code.groups(n, _LANES[code.size]):
+        places = [row + (column + right) * code.size for row in (c11, c21) for right in (0, n)]
+        p3, p6, p7, p5 = (place.load(code.size, lanes) for place in places)
+        shared = (p + column * code.size).load(code.size, lanes) + p6
+        places[1].store(shared + p5 + p3)
+        places[2].store(shared + p7)
+        places[3].store(shared + p7 + p5)
+
+
 @register_jitable
 def _even_part(total: int, most: int, unit: int) -> int:
-    """The multiple of `unit` that cuts `total` into the fewest even parts of about `most`."""
+    """The multiple of `unit` that cuts `total` into the fewest even parts of at most `most`."""
     if total <= most:
         return total
     parts = (total + most - 1) // most
@@ -307,40 +348,19 @@ def _even_part(total: int, most: int, unit: int) -> int:
 
 @register_jitable
 def _tiles(size: int, space: int, matrices: Any, m: int, k: int, n: int, keep: int) -> None:
-    """The blocked product of Goto and van de Geijn (2008). The rows of `out` are contiguous."""
-    out, out_row, _, a, a_row, a_col, b, b_row, b_col = matrices
-    width = _tile_width(size)
-    depth = _even_part(k, _DEPTH_BYTES // size, 1)
-    # The spare cache line keeps the panels from all falling into one set of the cache.
-    gap = depth * width * size + 64
-    breadth = _even_part(n, _BLOCK_BYTES // gap * width, width)
-    spare, sliver, panels = space, space + 512, space + 512 + _HEIGHT * _DEPTH_BYTES
-    for left in range(0, n, breadth):
-        columns = min(breadth, n - left)
+    """Multiply blocks of `a` by panels of `b`. The rows of `out` are contiguous."""
+    out, out_row, a, a_row, a_col, b, b_row, b_col = matrices
+    depth, width = _even_part(k, _DEPTH, 8), _PANEL // size
+    height = _even_part(m, _BLOCK_BYTES // (_DEPTH * size), 2)
+    for top in range(0, m, height):
+        rows = min(height, m - top)
         for front in range(0, k, depth):
-            terms, adding = min(depth, k - front), keep + front
-            block = b + front * b_row + left * b_col
-            _pack_b(size, (panels, gap, block, b_row, b_col, terms, columns))
-            for top in range(0, m, _HEIGHT):
-                rows = min(_HEIGHT, m - top)
-                x, x_row, x_col = a + top * a_row + front * a_col, a_row, a_col
-                if abs(a_col) > 64 and columns > width:
-                    _pack_a(size, (sliver, x, a_row, a_col, rows, terms))
-                    x, x_row, x_col = sliver, size, _HEIGHT * size
-                to, panel = out + top * out_row + left * size, panels
-                for _ in range(columns // width):
-                    _tile(size, (to, out_row, x, x_row, x_col, panel, rows, terms, adding))
-                    to += width * size
-                    panel += gap
-                rest = columns % width
-                if rest:
-                    _tile(size, (spare, 64, x, x_row, x_col, panel, rows, terms, 0))
-                    for row in range(rows):
-                        if adding:
-                            _add(size, (to, to, spare + 64 * row, rest, 0))
-                        else:
-                            copy(to, spare + 64 * row, rest * size)
-                        to += out_row
+            terms, x, y = min(depth, k - front), a + top * a_row + front * a_col, b + front * b_row
+            _pack_block(size, (space + _BLOCK_START, x, a_row, a_col, rows, terms))
+            for left in range(0, n, width):
+                to, columns = out + top * out_row + left * size, min(width, n - left)
+                _pack_panel(size, (space, y + left * b_col, b_row, b_col, terms, columns))
+                _block_by_panel(size, (to, out_row, space, rows, terms, columns, keep + front))
 
 
 @register_jitable
@@ -357,7 +377,7 @@ def run(size: int, plan: int, steps: int, batch: int, space: int) -> None:
         _tiny(size, (plan, batch))
         return
     for item in range(batch):
-        for step in range(plan, plan + steps * STEP, STEP):
+        for step in range(plan, plan + steps * _STEP, _STEP):
             kind, flag = load(step), load(step + 8)
             m, k, n = load(step + 16), load(step + 24), load(step + 32)
             out, out_row, out_col = _matrix(step + 40, item, space)
@@ -373,6 +393,9 @@ def run(size: int, plan: int, steps: int, batch: int, space: int) -> None:
             elif kind == ADD:
                 for i in range(m):
                     _add(size, (out + i * out_row, a + i * a_row, b + i * b_row, n, flag))
+            elif kind == MERGE:
+                for i in range(m):
+                    _merge(size, (out + i * out_row, a + i * a_row, b + i * b_row, n))
             elif kind == TILES:
-                matrices = out, out_row, out_col, a, a_row, a_col, b, b_row, b_col
+                matrices = out, out_row, a, a_row, a_col, b, b_row, b_col
                 _tiles(size, space, matrices, m, k, n, flag)

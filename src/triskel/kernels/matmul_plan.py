@@ -6,16 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-DOTS, ROWS, TILES, ADD, TINY = range(5)
-
-#: The bytes of one step: its kind, a flag, m, k and n, then the `Place` of out, a and b.
-STEP = 8 * (5 + 3 * 5)
-
-#: The bytes at the start of the workspace into which operands are packed.
-PACKING = 2**19
+from triskel.kernels.matmul_loops import ADD, DOTS, MERGE, PACKING, ROWS, TILES, TINY
 
 # By word size, the shortest side from which a level of Strassen was measured to pay.
-_STRASSEN_FROM = {4: 400, 8: 200, 16: 112}
+_STRASSEN_FROM = {4: 450, 8: 256, 16: 128}
 
 # Each level makes the plan seven times as long.
 _MOST_LEVELS = 4
@@ -114,8 +108,9 @@ class Plan:
             self._direct(out, a, b, m, k, n)
             return
         m, k, n, size = m // 2, k // 2, n // 2, self._size
-        second = free + _whole_lines(m * max(k, n) * size)
-        rest = second + _whole_lines(k * n * size)
+        tall, deep, wide = (_whole_lines(side * size) for side in (m, k, n))
+        second = free + tall * max(deep, wide) // size
+        rest = second + deep * wide // size
         self.space = max(self.space, rest)
         a11, a12, a21, a22 = a.quarters(m, k)
         b11, b12, b21, b22 = b.quarters(k, n)
@@ -138,11 +133,7 @@ class Plan:
         self._sum(s, a12, "-", s, m, k)
         times(c11, s, b22)
         times(p, a11, b11)
-        self._sum(c12, p, "+", c12, m, n)
-        self._sum(c21, c12, "+", c21, m, n)
-        self._sum(c12, c12, "+", c22, m, n)
-        self._sum(c22, c21, "+", c22, m, n)
-        self._sum(c12, c12, "+", c11, m, n)
+        self._steps.append((MERGE, 0, m, 0, n, *c11, *c21, *p))
         self._sum(t, t, "-", b21, k, n)
         times(c11, a22, t)
         self._sum(c21, c21, "-", c11, m, n)
@@ -152,8 +143,8 @@ class Plan:
     def _like(self, model: Place, offset: int, rows: int, cols: int) -> Place:
         """A temporary that is contiguous along the same axis as `model`."""
         if model.col == self._size:
-            return Place(offset, 1, 0, cols * self._size, self._size)
-        return Place(offset, 1, 0, self._size, rows * self._size)
+            return Place(offset, 1, 0, _whole_lines(cols * self._size), self._size)
+        return Place(offset, 1, 0, self._size, _whole_lines(rows * self._size))
 
     def _sum(self, out: Place, a: Place, sign: str, b: Place, rows: int, cols: int) -> None:
         if out.col != self._size:
