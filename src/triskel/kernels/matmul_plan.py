@@ -9,7 +9,7 @@ import numpy as np
 from triskel.kernels.matmul_loops import ADD, DOTS, MERGE, PACKING, ROWS, TILES, TINY
 
 # By word size, the shortest side from which a level of Strassen was measured to pay.
-_STRASSEN_FROM = {4: 450, 8: 256, 16: 128}
+_STRASSEN_FROM = {4: 450, 8: 250, 16: 128}
 
 # Each level makes the plan seven times as long.
 _MOST_LEVELS = 4
