@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         TriskelError,
         UnknownShapeError,
     )
+    from triskel.importers import onnx
     from triskel.language.arithmetic import (
         abs,
         add,
@@ -157,6 +158,7 @@ if TYPE_CHECKING:
         zeros_like,
     )
     from triskel.runtime.local import LocalRuntime
+    from triskel.runtime.programs import load_program, save_program
     from triskel.runtime.rehearsal import rehearse
 
 __version__ = "0.1.0"
@@ -201,6 +203,7 @@ _MODULES = {
         "cast constant full identity load ones ones_like output save zeros zeros_like"
     ),
     "runtime.local": "LocalRuntime",
+    "runtime.programs": "load_program save_program",
     "runtime.rehearsal": "rehearse",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
@@ -212,6 +215,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"triskel.{name}")
+    if name == "onnx":
+        return importlib.import_module("triskel.importers.onnx")
     if name not in _HOMES:
         raise AttributeError(f"module 'triskel' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"triskel.{_HOMES[name]}"), name)
@@ -219,4 +224,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_PACKAGES, "__version__"])
+    return sorted([*_HOMES, *_PACKAGES, "onnx", "__version__"])

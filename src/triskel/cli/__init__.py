@@ -1,0 +1,49 @@
+"""The `triskel` command. Each subcommand imports what it needs only when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import triskel
+from triskel.cli import inspect, keygen, run, status, worker
+from triskel.errors import TriskelError
+
+app = typer.Typer(
+    name="triskel",
+    no_args_is_help=True,
+    # A traceback with local variables would print private data.
+    pretty_exceptions_enable=False,
+)
+app.command("run")(run.command)
+app.command("inspect")(inspect.command)
+app.command("keygen", rich_help_panel="Clusters")(keygen.command)
+app.command("worker", rich_help_panel="Clusters")(worker.command)
+app.command("status", rich_help_panel="Clusters")(status.command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"triskel {triskel.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Compute on data that no party may show the others."""
+
+
+def main(argv: list[str] | None = None) -> None:
+    """Run a command. An error that the user can mend is one message, and exit status 1."""
+    try:
+        app(argv, prog_name="triskel")
+    except TriskelError as error:
+        from triskel.runtime.display import plain
+
+        typer.echo("Error: " + "\n".join(map(plain, str(error).split("\n"))), err=True)
+        sys.exit(1)

@@ -1,0 +1,178 @@
+"""`triskel inspect`: who learns what from a program, and what it would cost."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from triskel.cli.programs import Arguments, ProgramName, pairs, read_arguments, read_program
+from triskel.errors import ArgumentError, RunError, UnknownShapeError
+
+if TYPE_CHECKING:
+    from triskel.compiler.disclosure import Source
+    from triskel.graph.node import Graph, Shape
+    from triskel.runtime.display import Part
+
+_MOST_DRAWN = 3000
+
+
+def command(
+    program: ProgramName,
+    arg: Arguments = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=3,4",
+            help="The shape of an argument or a key that declares none. Repeatable.",
+        ),
+    ] = None,
+    draw: Annotated[
+        Path | None, typer.Option(help="Draw the graph in a .dot file, or a .svg with Graphviz.")
+    ] = None,
+) -> None:
+    """Show who learns what, and the bytes and rounds of each line, without running anything."""
+    from triskel.compiler.passes import prepare
+    from triskel.graph.node import Graph
+    from triskel.runtime.binding import shapes_of, with_strings
+
+    computation, _ = read_program(program)
+    arguments = read_arguments(computation, arg)
+    given = {name: _shape(text) for name, text in pairs(shape, "--shape", "NAME=3,4").items()}
+    shapes = shapes_of(arguments) | given
+    if isinstance(computation, Graph):
+        graph = computation
+    else:
+        try:
+            graph = computation.trace()
+        except UnknownShapeError:
+            graph = computation.trace(shapes)
+    graph = with_strings(graph, arguments)
+    declared = () if isinstance(computation, Graph) else computation.owners
+    prepared = prepare(
+        _with_shapes(graph, shapes, [name for name in given if name not in declared])
+    )
+    show(disclosure_parts(graph) + _cost_parts(prepared))
+    if draw:
+        _draw(prepared, draw)
+
+
+def show(parts: list[Part]) -> None:
+    from rich.console import Console
+
+    from triskel.runtime.display import rich_part
+
+    console = Console()
+    for part in parts:
+        if isinstance(part, str) or part.rows:
+            console.print(rich_part(part), "")
+
+
+def disclosure_parts(graph: Graph) -> list[Part]:
+    """What a program reads and who learns what, as paragraphs and tables."""
+    from triskel.compiler.disclosure import disclosures
+    from triskel.runtime.display import Table
+
+    found = disclosures(graph)
+    trios = [(x.name, x.kind, ", ".join(x.hosts)) for x in found.placements]
+    inputs = [(str(x.origin), str(x), _extent(x)) for x in found.sources]
+    events = [
+        (
+            str(event.origin),
+            f"{'all hosts' if event.kind in _TO_ALL else ', '.join(event.hosts)} {event.what}",
+            ", ".join(dict.fromkeys(map(str, event.sources))) or "no private values",
+        )
+        for event in found.events
+    ]
+    return [
+        f"Hosts: {', '.join(found.hosts)}. All of them see the program and its constants.",
+        Table(("Placement", "Kind", "Players (any two can open its shares)"), trios, words=3),
+        Table(("Line", "Input", "What is read"), inputs, words=3),
+        Table(("Line", "Who learns what", "Depends on"), events, words=3),
+    ]
+
+
+_TO_ALL = ("publish", "shape", "failure")
+
+
+def _extent(source: Source) -> str:
+    parts = [source.dtype, "any shape" if source.shape is None else f"shape {source.shape}"]
+    if source.kind == "argument":
+        parts.append("chosen by the client")
+    elif source.columns:
+        parts.append(f"columns {', '.join(map(repr, source.columns))}")
+    elif source.query == "":
+        parts.append("all of it")
+    if source.query != "":
+        parts.append(
+            "a query chosen at run time" if source.query is None else f"query {source.query}"
+        )
+    return "; ".join(parts)
+
+
+def _cost_parts(prepared: Graph) -> list[Part]:
+    from triskel.compiler.cost import predict
+    from triskel.runtime.display import counted, size
+    from triskel.runtime.report import traffic_tables
+
+    try:
+        cost = predict(prepared)
+    except UnknownShapeError:
+        return [
+            "The cost depends on what is known only at run time. If that is the shape of an "
+            "argument or a key, give it with --shape NAME=3,4."
+        ]
+    total = f"A run sends {size(sum(cost.links.values()))} in {counted(cost.rounds, 'round')}."
+    return [*traffic_tables(cost.links, cost.lines), total]
+
+
+def _shape(text: str) -> Shape:
+    lengths = text.strip("()[] ").replace("x", ",").replace(",", " ").split()
+    if not all(length.isdecimal() and len(length) < 20 for length in lengths):
+        raise ArgumentError(f"{text!r} is not a shape. Write its lengths, as in 100,30.")
+    return tuple(map(int, lengths))
+
+
+def _with_shapes(graph: Graph, shapes: dict[str, Shape], required: list[str]) -> Graph:
+    from triskel.graph import build
+    from triskel.graph.node import Node
+
+    unused = dict.fromkeys(required)
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        name = args[0].value if node.op == "load" else node.attrs.get("name")
+        if node.op not in ("argument", "load") or name not in shapes:
+            return build.remake(node, args)
+        unused.pop(name, None)
+        if node.shape not in (None, shapes[name]):
+            raise ArgumentError(f"{name!r} declares the shape {node.shape}. Leave yours out.")
+        attrs = {**node.attrs, "shape": shapes[name]}
+        return build.make(node.op, args, node.placement, node.origin, **attrs)
+
+    shaped = build.rewrite(graph, rule)
+    for name in unused:
+        raise ArgumentError(f"--shape names {name!r}, which is no argument or key of the program.")
+    return shaped
+
+
+def _draw(graph: Graph, path: Path) -> None:
+    from triskel.compiler.drawing import to_dot
+    from triskel.runtime.storage import FolderStorage
+
+    suffix, data = path.suffix.lower(), to_dot(graph).encode()
+    if suffix not in (".dot", ".gv", ".svg"):
+        raise ArgumentError(f"--draw writes a .dot or a .svg file, and not {path.name}.")
+    if suffix == ".svg":
+        if len(graph.nodes) > _MOST_DRAWN:
+            raise ArgumentError(f"Over {_MOST_DRAWN:,} ops are too many for a .svg. Use a .dot.")
+        if not (dot := shutil.which("dot")):
+            raise RunError("A .svg needs Graphviz's `dot` command. Install it, or draw a .dot.")
+        drawn = subprocess.run([dot, "-Tsvg"], input=data, capture_output=True, check=False)
+        if drawn.returncode:
+            raise RunError(f"Graphviz failed: {drawn.stderr.decode(errors='replace').strip()}")
+        data = drawn.stdout
+    FolderStorage(path.parent).save_bytes(path.name, data)
+    typer.echo(f"Drew the graph in {path}.")

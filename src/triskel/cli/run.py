@@ -1,0 +1,92 @@
+"""`triskel run`: run a program on workers, and print its outputs and its cost."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from triskel.cli.programs import Arguments, ProgramName, pairs, read_arguments, read_program
+from triskel.cli.progress import progress_bar
+from triskel.errors import ArgumentError
+
+
+def command(
+    program: ProgramName,
+    arg: Arguments = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST=FOLDER",
+            help="A local host's files; by default, the program's folder. Repeatable.",
+        ),
+    ] = None,
+    cluster: Annotated[
+        Path | None, typer.Option(help="Use the workers in this cluster file, and start none.")
+    ] = None,
+    key: Annotated[Path | None, typer.Option(help="This client's key, with --cluster.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder in which to write each output as NAME.npy.")
+    ] = None,
+    report: Annotated[bool, typer.Option("--report", help="Show costs by link and line.")] = False,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Only check the number types, in the clear.")
+    ] = False,
+) -> None:
+    """Run a program, with a worker process on this machine for each of its hosts."""
+    from rich.console import Console
+
+    import triskel as tk
+    from triskel.runtime.binding import bind
+    from triskel.runtime.storage import FolderStorage
+
+    if cluster and (data or rehearse):
+        option = "--data" if data else "--rehearse"
+        raise ArgumentError(f"A cluster's workers keep their own files. Leave out {option}.")
+    if key and not cluster:
+        raise ArgumentError("Local workers make their own keys. Add --cluster, or leave out --key.")
+    computation, home = read_program(program)
+    graph, arguments = bind(computation, read_arguments(computation, arg))
+    folders = _folders(graph.hosts, home, data)
+    results = FolderStorage(out) if out else None
+    console = Console()
+    if rehearse:
+        rehearsal = tk.rehearse(graph, arguments, storage=folders)
+        _show(rehearsal, results)
+        console.print(rehearsal)
+        raise typer.Exit(int(bool(rehearsal.problems)))
+    with (
+        progress_bar("Running") as progress,
+        tk.Cluster(cluster, key=key)
+        if cluster
+        else tk.local_cluster(graph.hosts, storage=folders) as runtime,
+    ):
+        result = runtime.evaluate_computation(graph, arguments, progress=progress)
+    _show(result, results)
+    console.print(result.report if report else result.report.summary(), highlight=False)
+
+
+def _folders(hosts: Collection[str], home: Path, data: list[str] | None) -> dict[str, Path]:
+    given = pairs(data, "--data", "HOST=FOLDER")
+    for host in given:
+        if host not in hosts:
+            raise ArgumentError(f"--data names {host!r}, but the hosts are {', '.join(hosts)}.")
+    return {host: Path(given.get(host, home)) for host in hosts}
+
+
+def _show(outputs: Mapping[str, Any], results: Any) -> None:
+    import numpy as np
+
+    from triskel.runtime.display import plain
+
+    for name, value in outputs.items():
+        label = f"{plain(name)}: "
+        if isinstance(value, str):
+            typer.echo(label + plain(value))
+        else:
+            typer.echo(label + np.array2string(value, 100, 6, suppress_small=True, prefix=label))
+    for name, value in outputs.items() if results else ():
+        if isinstance(value, str):
+            results.save_bytes(f"{name}.txt", value.encode())
+        else:
+            results.save(f"{name}.npy", value)

@@ -1,0 +1,1 @@
+"""Passes over a graph, and what can be told from it without running it."""

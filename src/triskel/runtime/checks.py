@@ -1,0 +1,163 @@
+"""Checks on the values that enter a host. Their errors may quote data, and are for its owner."""
+
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from triskel import dtypes
+from triskel.compiler.ranges import largest, remedy
+from triskel.dtypes import Fixed
+from triskel.errors import ArgumentError, ArgumentTypeError, RangeError, StorageError
+from triskel.graph.clear import to_steps
+from triskel.graph.node import Node, ancestors
+from triskel.runtime.exchange import Value
+from triskel.runtime.storage import FolderStorage, Storage
+
+
+def check_encoding(node: Node, value: np.ndarray) -> None:
+    """Refuse a value that `node`, a host's cast, argument or load, cannot hold in its fixed type.
+
+    It does nothing for other types, or for a public node.
+    """
+    dtype = node.dtype
+    if not isinstance(dtype, Fixed) or not dtype.checked or node.public or not value.size:
+        return
+    ends = np.array([value.min(), value.max()], np.float64)
+    if (np.abs(_rounded(ends, dtype)) <= largest(dtype)).all():
+        return
+    sizes = np.abs(_rounded(value, dtype))
+    position = _first(~(sizes <= largest(dtype)))
+    advice = "Fill in or drop such values first."
+    if np.isfinite(value[position]):
+        advice = remedy(float(np.abs(value[np.isfinite(value)], dtype=np.float64).max()), dtype)
+    raise RangeError(
+        f"{node.origin}: {_source(node)} holds {value[position]}{_at(position)}, and {dtype!r} "
+        f"holds only numbers smaller than {dtype.limit:,.0f} in size. {advice}"
+    )
+
+
+def check_argument(node: Node, value: Any) -> np.ndarray:
+    """The value of a tensor argument, as a contiguous array of its declared type and shape."""
+    name, dtype = f"The argument {node.attrs['name']!r}", node.dtype
+    array = _numbers(value, name)
+    if node.shape is not None and array.shape != node.shape:
+        raise ArgumentError(
+            f"{node.origin}: {name} has the shape {array.shape}, and the computation takes "
+            f"{node.shape}. Reshape it, or change its `shape=`."
+        )
+    if isinstance(dtype, Fixed):
+        check_encoding(node, array)
+        return _rounded(array, dtype)
+    converted, lost = _converted(array, dtype.storage)
+    if lost is not None:
+        raise RangeError(
+            f"{node.origin}: {name} holds {array[lost]}{_at(lost)}, which {dtype!r} cannot hold. "
+            "Correct the value, or declare another type."
+        )
+    return converted
+
+
+def checked_load(
+    node: Node, storage: Storage, key: str | None = None, query: str | None = None
+) -> Value:
+    """The value of a host's `load`. Give the key and the query if they are not constants."""
+    key = node.args[0].value if key is None else key
+    query = node.args[1].value if query is None else query
+    try:
+        value = storage.load(key, columns=node.attrs["columns"], query=query)
+    except StorageError as error:
+        raise type(error)(f"{node.origin}: {error}") from None
+    dtype, where = node.dtype, f"{node.origin}: {key!r}"
+    if isinstance(value, str) and dtype == dtypes.string:
+        return value
+    if isinstance(value, str) or dtype == dtypes.string:
+        held = "a string" if isinstance(value, str) else "an array"
+        raise StorageError(f"{where} holds {held}, and is loaded as {dtype!r}. Change `dtype`.")
+    if node.shape is not None and value.shape != node.shape:
+        raise StorageError(
+            f"{where} has the shape {value.shape}, and the computation takes {node.shape}. "
+            "Check the file, or change `shape=`."
+        )
+    if isinstance(dtype, Fixed) and value.dtype.kind in "biuf":
+        check_encoding(node, value)
+        return _rounded(value, dtype)
+    # A table's numbers have no type of their own.
+    typed = not isinstance(storage, FolderStorage) or PurePath(key).suffix.lower() == ".npy"
+    if typed and value.dtype.name != dtype.storage.name:
+        raise StorageError(
+            f"{where} holds {value.dtype.name} values, and is loaded as {dtype!r}. "
+            "Load it with its own type, and `cast` it."
+        )
+    converted, lost = _converted(value, dtype.storage)
+    if lost is not None:
+        raise StorageError(
+            f"{where} holds {value[lost]}{_at(lost)}, which {dtype!r} cannot hold. "
+            "Correct the value, or load it as float64."
+        )
+    return converted
+
+
+def _numbers(value: Any, name: str) -> np.ndarray:
+    if np.ma.is_masked(value):
+        raise ArgumentError(f"{name} has masked entries. Fill them in with `.filled(value)`.")
+    try:
+        array = np.asarray(value)
+        # Python's integers have no limit, and a table's columns may differ in type.
+        if array.dtype.hasobject and all(
+            isinstance(x, int | float | np.number) for x in array.flat
+        ):
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        array = np.empty((), object)
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):
+        array = array.astype(np.float32)
+    if array.dtype.kind not in "biuf":
+        raise ArgumentTypeError(
+            f"{name} is a {type(value).__name__} that is not all real numbers. "
+            "Give a number, an array, or lists of numbers of equal length."
+        )
+    return array
+
+
+def _converted(array: np.ndarray, to: np.dtype[Any]) -> tuple[np.ndarray, tuple[int, ...] | None]:
+    """The array in another type, and the first position where more than rounding changed it."""
+    with np.errstate(all="ignore"):
+        converted = np.asarray(array, to, order="C")
+    if np.can_cast(array.dtype, to):
+        return converted, None
+    lost = np.isinf(converted) & ~np.isinf(array) if to.kind == "f" else converted != array
+    return converted, _first(lost) if lost.any() else None
+
+
+def _rounded(value: np.ndarray, dtype: Fixed) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        steps = to_steps(np.asarray(value, np.float64), dtype)
+    return np.asarray(steps * 2.0**-dtype.frac, order="C")
+
+
+def _first(flags: np.ndarray) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(flags), np.shape(flags))))
+
+
+def _at(position: tuple[int, ...]) -> str:
+    return f" at position {list(position)}" if position else ""
+
+
+def _source(node: Node) -> str:
+    """Where the value that a node encodes comes from, as the start of a sentence."""
+    value = node.args[0] if node.op == "cast" else node
+    while value.op == "identity":
+        value = value.args[0]
+    if name := _input_name(value):
+        return name[0].upper() + name[1:]
+    names = dict.fromkeys(filter(None, map(_input_name, ancestors([value]))))
+    return f"A value made from {' and '.join(list(names)[:3])}" if names else "A value"
+
+
+def _input_name(node: Node) -> str:
+    if node.op == "argument":
+        return f"the argument {node.attrs['name']!r}"
+    if node.op == "load" and node.args[0].value is not None:
+        return f"the data in {node.args[0].value!r}"
+    return ""

@@ -1,0 +1,254 @@
+"""A run in the clear that marks each element that leaves its type or its function's domain."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from triskel.compiler.ranges import largest, remedy
+from triskel.dtypes import Fixed
+from triskel.errors import ArgumentError, RangeError
+from triskel.graph.evaluate import unrounded
+from triskel.graph.node import Graph, Node
+from triskel.graph.ops import OPS
+from triskel.runtime import marks as marking
+from triskel.runtime.checks import check_argument, check_encoding, checked_load
+from triskel.runtime.storage import Storage
+from triskel.runtime.walk import Cell, Walk
+
+Observer = Callable[[Node], np.ndarray | None]
+
+#: Ops whose result is one of their operands' elements, give or take its sign.
+_CHOOSING = frozenset(
+    {"where", "maximum", "minimum", "max", "min", "relu", "abs", "negative", "carry"}
+    | {"identity", "output", "clock", "shuffle", "sort_by"}
+    | {op for op, row in OPS.items() if row.moves}
+)
+#: Ops whose result lies on a step if their operands do.
+_ON_STEPS = _CHOOSING | {"add", "sub", "sum", "cumsum", "scatter_add"}
+#: Ops that turn a public operand into a value of the type.
+_ADDING = ("add", "sub", "scatter_add", "less", "less_equal", "equal", "not_equal")
+_DOMAINS = {
+    "div": "divides by zero",
+    "reciprocal": "divides by zero",
+    "sqrt": "takes the root of a negative number",
+    "rsqrt": "got zero or a negative number",
+    "log": "got zero or a negative number",
+    "log2": "got zero or a negative number",
+    "log1p": "got a number that is -1 or less",
+    "inverse": "got a singular matrix",
+    "mean": "got no values",
+    "var": "got too few values",
+    "std": "got too few values",
+}
+
+
+@dataclass
+class Fault:
+    """One node's way of going wrong, over all of its elements and turns."""
+
+    node: Node
+    #: "result", "operand" (a public one that does not fit) or "domain".
+    kind: str
+    #: The size of the largest value that did not fit.
+    peak: float = 0.0
+
+    def error(self, reached: Node) -> RangeError:
+        node, op = self.node, f"`{self.node.op}`"
+        dtype = node.dtype if self.kind != "operand" else node.args[0].dtype
+        end = {"output": "an output", "save": "a `save`"}.get(reached.op, "a reveal")
+        path = f"It reaches {end}" + f" at {reached.origin}" * (reached.origin != node.origin)
+        if self.kind == "domain":
+            what = _DOMAINS.get(node.op, "got a value for which it has no result")
+            return RangeError(
+                f"{node.origin}: {op} {what}. {path}. Keep its operand in range, "
+                "or choose another result for those elements with `where`."
+            )
+        if not isinstance(dtype, Fixed):
+            return RangeError(
+                f"{node.origin}: {op} got a value of size {self.peak:.6g}, which {dtype!r} "
+                f"cannot hold. {path}. Use a wider type."
+            )
+        what = f"{op} gives a value" if self.kind == "result" else f"{op} got a public value"
+        return RangeError(
+            f"{node.origin}: Overflow: {what} of size {self.peak:.6g}, and {dtype!r} holds only "
+            f"numbers smaller than {dtype.limit:,.0f}. {path}. {remedy(self.peak, dtype)}"
+        )
+
+
+class Shadow:
+    """Follows one run. It reads from the hosts' storage, and never writes to it."""
+
+    def __init__(self, arguments: Mapping[str, Any], storages: Mapping[str, Storage]) -> None:
+        self.outputs: dict[str, Any] = {}
+        self._arguments = arguments
+        self._storages = storages
+        self._slots: dict[int, Cell] = {}
+        self._faults: list[Fault] = []
+        self._numbers: dict[tuple[Node, str], int] = {}
+        self._observe: Observer | None = None
+        self._random = np.random.default_rng(0)
+
+    def run(self, graph: Graph, observe: Observer | None = None) -> None:
+        """Evaluate a prepared graph, or one stage of it.
+
+        Args:
+            observe: Called once each time that a secret node is evaluated, other than a loop, a
+                carry, a result or a `kept`. If it returns the value that the shares hold, the run
+                goes on with that. With no `observe`, results are rounded as their types say.
+
+        Raises:
+            RangeError: A marked element reaches an output or a save, or an overflow is revealed.
+        """
+        self._observe = observe
+        with np.errstate(all="ignore"):
+            Walk(graph, self._step).run()
+
+    def _step(self, node: Node, args: list[Cell]) -> Cell:
+        op = node.op
+        if op == "constant":
+            return Cell(node.value)
+        if op == "kept":
+            return self._slots[node.attrs["slot"]]
+        if op == "keep":
+            self._slots[node.attrs["slot"]] = args[0]
+            return Cell(None)
+        if op in ("output", "save", "publish"):
+            self._arrive(node, args[-1].marks, overflows_only=False)
+            if op == "output":
+                self.outputs[node.attrs["name"]] = args[0].value
+            return Cell(None) if op == "save" else Cell(args[0].value, None, args[0].exact)
+        if op in ("argument", "load"):
+            return self._finish(node, args, value := self._input(node, args), value, None)
+        if op == "identity" and node.args[0].secret and not node.secret:
+            self._arrive(node, args[0].marks, overflows_only=True)
+        return self._compute(node, args)
+
+    def _compute(self, node: Node, args: list[Cell]) -> Cell:
+        values, given = [arg.value for arg in args], [arg.marks for arg in args]
+        if node.op in _ADDING and not node.public:
+            given = [self._operand(node, *each) for each in zip(node.args, args, strict=True)]
+        ideal, marks = self._ideal(node, values), None
+        if any(mark is not None for mark in given):
+            marks = marking.follow(node, values, given, np.shape(ideal))
+        value, dtype = ideal, node.dtype
+        if isinstance(dtype, Fixed) and not node.public:
+            mixed = any(arg.public and arg.dtype == dtype for arg in node.args)
+            if node.op == "cast" and not node.secret:
+                self._encode(node, values[0], marks)
+            if mixed or node.op not in _ON_STEPS:
+                value = self._round(node, dtype, ideal)
+            if dtype.checked and (mixed or node.op not in _CHOOSING):
+                value, marks = self._check(node, dtype, value, marks)
+        elif node.op == "cast" and node.secret and _truncates(node):
+            whole = np.trunc(values[0])
+            marks = self._mark(node, "result", ideal != whole, whole, marks)
+        if node.secret and self._observe and node.op != "carry":
+            seen = self._observe(node)
+            value = value if seen is None else seen
+        return self._finish(node, args, ideal, value, marks)
+
+    def _finish(
+        self, node: Node, args: list[Cell], ideal: Any, value: Any, marks: np.ndarray | None
+    ) -> Cell:
+        """The cell of a node whose result was `ideal` before it was rounded to `value`."""
+        return Cell(value, marks)
+
+    def _input(self, node: Node, args: list[Cell]) -> Any:
+        if node.op == "argument":
+            return check_argument(node, self._arguments[node.attrs["name"]])
+        if not node.secret:
+            return checked_load(node, self._storages[node.placement.name], *(x.value for x in args))
+        if self._observe and (seen := self._observe(node)) is not None:
+            return seen
+        return importlib.import_module("triskel.runtime.saved").reconstruct(self._storages, node)
+
+    def _ideal(self, node: Node, values: list[Any]) -> Any:
+        if node.op == "carry":
+            return values[0]
+        if not node.secret:
+            return unrounded(node, *values)
+        if node.op == "cast" and _truncates(node):
+            return np.asarray(np.trunc(values[0])).astype(node.dtype.storage)
+        try:
+            return unrounded(node, *values)
+        except ArgumentError:
+            if node.op != "inverse" or len(set(values[0].shape[-2:])) > 1:
+                raise
+            singular = (np.linalg.det(values[0]) == 0)[..., None, None]
+            safe = np.where(singular, np.eye(values[0].shape[-1]), values[0])
+            return np.where(singular, np.nan, np.linalg.inv(safe))
+
+    def _encode(self, node: Node, value: np.ndarray, marks: np.ndarray | None) -> None:
+        try:
+            check_encoding(node, value)
+        except RangeError:
+            self._arrive(node, marks, overflows_only=False)
+            raise
+
+    def _round(self, node: Node, dtype: Fixed, ideal: np.ndarray) -> np.ndarray:
+        if self._observe and node.secret:
+            return ideal
+        steps = ideal * 2.0**dtype.frac
+        if not node.secret and node.op == "cast" and not dtype.checked:
+            steps = np.trunc(steps)
+        elif not node.secret or node.op in _ON_STEPS:
+            steps = np.rint(steps)
+        else:
+            below = np.floor(steps)
+            dropped = steps - below
+            up = dropped >= 0.5 if dtype.exact else self._random.random(ideal.shape) < dropped
+            steps = below + up
+        return np.asarray(steps * 2.0**-dtype.frac)
+
+    def _check(
+        self, node: Node, dtype: Fixed, value: np.ndarray, marks: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        top = largest(dtype)
+        if not value.size or (-top <= value.min() and value.max() <= top):
+            return value, marks
+        finite = np.isfinite(value)
+        undefined = ~finite if node.op in _DOMAINS else np.isnan(value)
+        marks = self._mark(node, "domain", undefined, None, marks)
+        marks = self._mark(node, "result", ~undefined & (np.abs(value) > top), value, marks)
+        logarithm = {"log": np.log(2), "log1p": np.log(2), "log2": 1}.get(node.op, 0)
+        return np.where(finite, value, -(dtype.frac + 1.0) * logarithm + 0.0), marks
+
+    def _operand(self, node: Node, arg: Node, cell: Cell) -> np.ndarray | None:
+        if not (arg.public and isinstance(arg.dtype, Fixed) and arg.dtype.checked):
+            return cell.marks
+        beyond = ~(np.abs(cell.value) <= largest(arg.dtype))
+        return self._mark(node, "operand", beyond, cell.value, None)
+
+    def _mark(
+        self, node: Node, kind: str, wrong: Any, sizes: np.ndarray | None, marks: np.ndarray | None
+    ) -> np.ndarray | None:
+        """Blame `node` for the wrong elements, apart from those that were wrong before it."""
+        fresh = wrong if marks is None else wrong & (marks == 0)
+        if not fresh.any():
+            return marks
+        if (node, kind) not in self._numbers:
+            self._faults.append(Fault(node, kind))
+            self._numbers[node, kind] = len(self._faults)
+        number = self._numbers[node, kind]
+        if sizes is not None:
+            fault = self._faults[number - 1]
+            fault.peak = float(np.maximum(fault.peak, np.abs(sizes[fresh]).max()))
+        return np.where(fresh, marking.MARK(number), marking.MARK(0) if marks is None else marks)
+
+    def _arrive(self, node: Node, marks: np.ndarray | None, *, overflows_only: bool) -> None:
+        if marks is None:
+            return
+        for number in np.unique(marks[marks > 0]).tolist():
+            fault = self._faults[number - 1]
+            if not (overflows_only and fault.kind == "domain"):
+                self._report(fault, node)
+
+    def _report(self, fault: Fault, reached: Node) -> None:
+        raise fault.error(reached)
+
+
+def _truncates(cast: Node) -> bool:
+    return cast.dtype.is_integer and cast.args[0].dtype.is_fixedpoint
