@@ -39,6 +39,7 @@ if TYPE_CHECKING:
         UnknownShapeError,
     )
     from triskel.importers import onnx
+    from triskel.importers.jaxpr import from_jax
     from triskel.language.arithmetic import (
         abs,
         add,
@@ -172,6 +173,7 @@ _MODULES = {
         "RangeError RefusedError RunError ShapeError StorageError TraceError TriskelError "
         "UnknownShapeError"
     ),
+    "importers.jaxpr": "from_jax",
     "language.arithmetic": (
         "abs add add_n ceil clip cos div dot equal erf exp expm1 floor gelu greater "
         "greater_equal inverse less less_equal log log1p log2 logical_and logical_not "
@@ -208,8 +210,8 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-# The packages are left out, so that `from triskel import *` loads no JAX.
-__all__ = sorted(_HOMES)
+# The packages and `from_jax` are left out, so that `from triskel import *` loads no JAX.
+__all__ = sorted(_HOMES.keys() - {"from_jax"})
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""Programs written for other systems, as graphs."""

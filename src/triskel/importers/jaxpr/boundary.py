@@ -1,0 +1,138 @@
+"""Where expressions become a JAX function's arguments, and its results become expressions."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from triskel import dtypes
+from triskel.dtypes import DType
+from triskel.errors import ArgumentTypeError
+from triskel.graph import build
+from triskel.graph.node import Node, ancestors
+from triskel.graph.ops import REAL, TENSOR
+from triskel.importers.jaxpr import values
+from triskel.importers.jaxpr.interpreter import Interpreter
+from triskel.importers.jaxpr.moments import fine_type
+from triskel.importers.jaxpr.tracing import Operand, is_array, traced
+from triskel.language.emit import Site, Where
+from triskel.language.expression import Expression
+
+_DEFAULT = dtypes.fixed(13, 18)
+
+
+def from_jax(
+    fn: Callable[..., Any], *, dtype: DType | None = None, placement: Where = None
+) -> Callable[..., Any]:
+    """Turn a JAX function into a function of expressions, which runs on the current placement.
+
+    Arguments and results are pytrees. An array among the arguments is a public constant, as is
+    whatever `fn` closes over. Other leaves, such as numbers and strings, reach `fn` as they are.
+
+    Args:
+        fn: Anything that `jax.jit` could compile.
+        dtype: The type that stands for JAX's floats. By default it is that of the private
+            arguments; if none has one, it is `fixed(13, 18)` on shares and `float64` on a host.
+        placement: Where it runs, if not on the current placement.
+    """
+    if not callable(fn):
+        raise ArgumentTypeError(f"`from_jax` takes a function, not a {type(fn).__name__}.")
+    if dtype is not None and not (isinstance(dtype, DType) and dtype.kind in REAL):
+        raise ArgumentTypeError(
+            f"`dtype` stands for JAX's floats, so it is a type such as fixed(13, 18), not {dtype!r}."
+        )
+
+    @functools.wraps(fn, updated=())
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return _Call(fn, Site.of(placement), (args, kwargs)).results(dtype)
+
+    return run
+
+
+class _Call:
+    """One call of a JAX function on expressions."""
+
+    def __init__(self, fn: Callable[..., Any], site: Site, arguments: Any) -> None:
+        self._fn, self._site = fn, site
+        self._leaves, self._tree = jax.tree.flatten(arguments)
+        self._given = [x for x in self._leaves if _is_traced(x)]
+        self._returned: Any = None
+
+    def _on_arrays(self, *arrays: Any) -> list[Any]:
+        args, kwargs = self._tree.unflatten(_replaced(self._leaves, _is_traced, arrays))
+        self._returned = leaves, _ = jax.tree.flatten(self._fn(*args, **kwargs))
+        if any(isinstance(leaf, Expression) for leaf in leaves):
+            raise self._site.refuse(
+                "The JAX function uses an expression that it was not given. Pass it as an argument."
+            )
+        return [leaf for leaf in leaves if is_array(leaf)]
+
+    def results(self, dtype: DType | None) -> Any:
+        site = self._site
+        nodes = [x.node for x in self._given if isinstance(x, Expression)]
+        operands = [self._operand(x) for x in self._given]
+        b = Interpreter(site.placement, _real_type(site, nodes, dtype), site.origin)
+        b.depth = max((c.attrs["depth"] for node in nodes for c in node.scope), default=0)
+        with traced(self._on_arrays, operands, site.origin) as program:
+            args = [
+                self._entered(b, x.node, aval.dtype)
+                if isinstance(x, Expression)
+                else values.from_array(b, x, aval.dtype)
+                for x, aval in zip(self._given, program.in_avals, strict=True)
+            ]
+            results = [values.accepted(x) for x in b.run(program, args)]
+        results = [
+            b.full(b.moments.twin(x) or x, aval.shape)
+            for x, aval in zip(results, program.out_avals, strict=True)
+        ]
+        for node in ancestors(results):
+            build.check_runnable(node)
+        leaves, tree = self._returned
+        return tree.unflatten(_replaced(leaves, is_array, [Expression(x) for x in results]))
+
+    def _operand(self, leaf: Any) -> Operand:
+        if not isinstance(leaf, Expression):
+            return Operand(leaf.shape, np.float64 if values.is_float(leaf.dtype) else leaf.dtype)
+        node = leaf.node
+        if node.dtype.kind not in TENSOR:
+            raise self._site.refuse(f"A JAX function takes numbers, not a {node.dtype!r}.")
+        dtype = np.float64 if node.dtype.kind in REAL else node.dtype.storage
+        return Operand(self._site.dims(node, "`from_jax`"), dtype)
+
+    def _entered(self, b: Interpreter, node: Node, dtype: Any) -> Node:
+        wanted = b.type_for(dtype, node.public)
+        if node.value is not None:
+            return b.shrunk(b.constant(node.value, wanted))
+        if node.dtype == b.moments.dtype and not node.public:
+            return b.cast(self._site.pull(node), wanted)
+        return self._site.pull(self._site.cast(node, wanted))
+
+
+def _real_type(site: Site, nodes: Sequence[Node], chosen: DType | None) -> DType:
+    shared = site.placement.kind == "replicated"
+    found = {node.dtype for node in nodes if node.dtype.kind in REAL and not node.public}
+    found = {chosen} if chosen else found - {fine_type(dtype) for dtype in found}
+    if shared and any(dtype.is_float for dtype in found):
+        raise site.refuse(
+            f"A float cannot be shared on {site.placement.name!r}. Cast it on its host first, "
+            "or give `from_jax` a type, as in `dtype=fixed(13, 18)`."
+        )
+    if found == {dtypes.float32, dtypes.float64}:
+        return dtypes.float64
+    if len(found) > 1:
+        raise site.refuse(
+            f"`from_jax` got the types {' and '.join(sorted(map(repr, found)))}. "
+            "Give it `dtype=` to say which one stands for JAX's floats."
+        )
+    return found.pop() if found else _DEFAULT if shared else dtypes.float64
+
+
+def _is_traced(leaf: Any) -> bool:
+    return isinstance(leaf, Expression) or is_array(leaf)
+
+
+def _replaced(leaves: list[Any], chosen: Callable[[Any], bool], new: Sequence[Any]) -> list[Any]:
+    supply = iter(new)
+    return [next(supply) if chosen(leaf) else leaf for leaf in leaves]

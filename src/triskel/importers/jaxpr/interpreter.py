@@ -1,0 +1,149 @@
+"""Walking a jaxpr, equation by equation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+
+from triskel.graph.node import Node, Shape
+from triskel.importers.jaxpr import values
+from triskel.importers.jaxpr.algebra import Algebra
+from triskel.importers.jaxpr.builder import Unsupported
+from triskel.importers.jaxpr.lines import origin_of
+from triskel.importers.jaxpr.values import Refused, Value
+
+
+class Equation(NamedTuple):
+    """What a rule may need to know besides its operands."""
+
+    name: str
+    params: dict[str, Any]
+    #: The abstract values of the operands and of the results.
+    inputs: list[Any]
+    outputs: list[Any]
+
+    @property
+    def shape(self) -> Shape:
+        return self.outputs[0].shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.outputs[0].dtype
+
+
+class Rule(NamedTuple):
+    """How to translate a primitive: `apply(interpreter, equation, *operands)`."""
+
+    apply: Callable[..., Any]
+    #: Whether it takes operands whose broadcasts are not yet carried out.
+    lazy: bool
+    #: Whether it should translate an equation of constants too, and not leave that to JAX.
+    folds: bool
+    #: Whether it only calls other jaxprs, and so can pass a refused operand on to them.
+    calls: bool
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str, lazy: bool = False, folds: bool = True, calls: bool = False) -> Any:
+    """Register a function as the rule for some primitives."""
+
+    def register(apply: Callable[..., Any]) -> Callable[..., Any]:
+        RULES.update(dict.fromkeys(names, Rule(apply, lazy or calls, folds, calls)))
+        return apply
+
+    return register
+
+
+_ELSEWHERE = (
+    "Compute it before `from_jax`, from constants alone, or on a host after revealing its operand."
+)
+_ADVICE = {
+    ("eig", "eigh", "svd", "schur"): "Use power iteration in a `fori_loop`, or reveal the matrix.",
+    ("qr", "geqrf", "householder_product"): "Use `cholesky` or `solve` on the normal equations.",
+    ("fft", "complex"): "Multiply by constant matrices of sines and cosines.",
+    ("pure_callback", "io_callback"): "Workers run no Python. Write the step in JAX.",
+    ("random_gamma", "rng_bit_generator"): "Draw the numbers beforehand, and scan over them.",
+    ("new_ref", "get", "swap"): "Pass the array along as a value, without a `Ref`.",
+}
+
+
+class Interpreter(Algebra):
+    """Turns jaxprs into nodes."""
+
+    #: How many loops surround the equation at hand.
+    depth = 0
+
+    def run(self, program: Jaxpr | ClosedJaxpr, args: Sequence[Value]) -> list[Value]:
+        jaxpr, consts = (program, []) if type(program) is Jaxpr else _opened(program)
+        outer = self.origin
+        scope: dict[Any, Value] = dict(zip(jaxpr.invars, args, strict=True))
+        for var, const in zip(jaxpr.constvars, consts, strict=True):
+            scope[var] = values.from_array(self, const, var.aval.dtype)
+
+        def read(var: Any) -> Value:
+            if isinstance(var, Literal):
+                return values.from_array(self, var.val, var.aval.dtype)
+            return scope[var]
+
+        for eqn in jaxpr.eqns:
+            self.origin = origin_of(eqn, outer)
+            results = self._equation(eqn, [read(var) for var in eqn.invars])
+            scope.update(zip(eqn.outvars, results, strict=True))
+        self.origin = outer
+        return [read(var) for var in jaxpr.outvars]
+
+    def call(self, fn: Callable[..., Any], avals: Sequence[Any], args: Sequence[Node]) -> Any:
+        """Translate a JAX function that stands in for a primitive."""
+        shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+        return self.run(jax.jit(fn).trace(*shapes).jaxpr, args)
+
+    def _equation(self, eqn: JaxprEqn, args: list[Value]) -> list[Value]:
+        name, origin = eqn.primitive.name, self.origin
+        inputs, outputs = ([var.aval for var in side] for side in (eqn.invars, eqn.outvars))
+        e, found = Equation(name, eqn.params, inputs, outputs), RULES.get(name)
+        if found and found.calls:
+            return list(found.apply(self, e, *args))
+        if not outputs:  # Such as `jax.debug.print`, which must not show a secret.
+            return []
+        constant = all(map(values.is_constant, args)) and not eqn.effects
+        refused = next((arg for arg in args if isinstance(arg, Refused)), None)
+        if constant and (refused or not found or not found.folds or _is_narrow(e)):
+            return self._by_jax(eqn, args)
+        if refused:
+            return [Refused(refused.message)] * len(outputs)
+        try:
+            return self._by_rule(found, e, [values.accepted(arg) for arg in args])
+        except Unsupported as problem:
+            if constant:
+                return self._by_jax(eqn, args)
+            return [Refused(f"{origin}: JAX's `{name}` {problem}")] * len(outputs)
+
+    def _by_jax(self, eqn: JaxprEqn, args: list[Value]) -> list[Value]:
+        arrays = [values.to_array(x, var.aval) for x, var in zip(args, eqn.invars, strict=True)]
+        results = eqn.primitive.bind(*arrays, **eqn.params)
+        results = results if eqn.primitive.multiple_results else [results]
+        return [values.from_array(self, array, array.dtype) for array in results]
+
+    def _by_rule(self, found: Rule | None, e: Equation, args: list[Node]) -> list[Value]:
+        if not found or not all(values.is_held(getattr(x, "dtype", object)) for x in e.outputs):
+            advice = next((text for names, text in _ADVICE.items() if e.name in names), _ELSEWHERE)
+            raise Unsupported(f"cannot run in a computation. {advice}")
+        if not found.lazy:
+            args = [self.full(x, aval.shape) for x, aval in zip(args, e.inputs, strict=True)]
+        results = found.apply(self, e, *args)
+        results = [results] if isinstance(results, Node) else results
+        return [self.shrunk(x) if isinstance(x, Node) else x for x in results]
+
+
+def _opened(program: Any) -> tuple[Jaxpr, Sequence[Any]]:
+    return program.jaxpr, program.consts
+
+
+def _is_narrow(e: Equation) -> bool:
+    """Whether a result has a type that rounds or wraps sooner than any type of the graph."""
+    kinds = [aval.dtype for aval in e.outputs if hasattr(aval, "dtype")]
+    return any(not values.is_key(x) and x != np.bool_ and 0 < x.itemsize < 4 for x in kinds)

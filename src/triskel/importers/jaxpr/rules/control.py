@@ -1,0 +1,167 @@
+"""Calls, branches and loops."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from triskel import dtypes
+from triskel.dtypes import DType
+from triskel.graph.node import Node, Shape
+from triskel.importers.jaxpr.builder import Unsupported, scalar
+from triskel.importers.jaxpr.interpreter import Equation, Interpreter, rule
+from triskel.importers.jaxpr.rules.elementwise import choose
+from triskel.importers.jaxpr.values import Refused, Value, accepted
+
+_CALLED = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "checkpoint": "jaxpr",
+    "call": "call_jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
+}
+
+
+@rule(*_CALLED, calls=True)
+def _call(b: Interpreter, e: Equation, *args: Value) -> list[Value]:
+    return b.run(e.params[_CALLED[e.name]], args)
+
+
+@rule("custom_linear_solve", calls=True)
+def _linear_solve(b: Interpreter, e: Equation, *args: Value) -> list[Value]:
+    counts = e.params["const_lengths"]
+    start = counts.matvec + counts.vecmat
+    needed = (*args[start : start + counts.solve], *args[sum(counts) :])
+    return b.run(e.params["jaxprs"].solve, needed)
+
+
+@rule("platform_index")
+def _platform(b: Interpreter, e: Equation) -> Node:
+    """Shares lie on no platform, so the default branch is taken; failing that, the CPU's."""
+    platforms = e.params["platforms"]
+    ranks = [0 if names is None else 1 if "cpu" in names else 2 for names in platforms]
+    return b.constant(ranks.index(min(ranks)), dtypes.int32)
+
+
+@rule("cond", calls=True)
+def _cond(b: Interpreter, e: Equation, which: Value, *args: Value) -> list[Value]:
+    branches = e.params["branches"]
+    if isinstance(which, Refused):
+        return [Refused(which.message)] * len(e.outputs)
+    if (index := scalar(which)) is not None:
+        return b.run(branches[min(max(index, 0), len(branches) - 1)], args)
+    return [
+        next((x for x in cases if isinstance(x, Refused)), None) or choose(b, which, cases)
+        for cases in zip(*(b.run(branch, args) for branch in branches), strict=True)
+    ]
+
+
+_Body = Callable[[Node, list[Node]], tuple[list[Node], list[Node]]]
+
+
+def _loop(
+    b: Interpreter, steps: int | None, first: Sequence[Node], shapes: Sequence[Shape], body: _Body
+) -> list[Node]:
+    """The last carries and the stacks of a loop.
+
+    A carry is public until the body is seen to make it private, and has the ordinary type until it
+    is seen to be a second moment. The body is translated again whenever either changes.
+    """
+
+    def kind(x: Node) -> tuple[bool, DType]:
+        return x.public, (b.moments.twin(x) or x).dtype
+
+    def stored(x: Node, dtype: DType, shape: Shape) -> Node:
+        twin = b.moments.twin(x) if dtype == b.moments.dtype else None
+        return b.full(b.cast(twin or x, dtype), shape)
+
+    def handed_on(x: Node) -> Node:
+        return b.cast(x, b.real) if x.dtype == b.moments.dtype else x
+
+    kinds = [kind(x) for x in first]
+    while True:
+        counter = b.make("counter", depth=b.depth + 1)
+        carries = [
+            b.make("carry", counter, stored(x, dtype, shape), public=public)
+            for x, (public, dtype), shape in zip(first, kinds, shapes, strict=True)
+        ]
+        b.depth += 1
+        try:
+            following, stacked = body(counter, [handed_on(x) for x in carries])
+        finally:
+            b.depth -= 1
+        found = [
+            max(old, kind(x), key=lambda kind: (not kind[0], kind[1] == b.moments.dtype))
+            for old, x in zip(kinds, following, strict=True)
+        ]
+        if found == kinds:
+            break
+        kinds = found
+    if steps is None and not carries[0].public:
+        raise Unsupported(
+            "loops on a private condition, and the number of turns would give it away. Use "
+            "`fori_loop` with a fixed count, and `jnp.where` to stop changing the values."
+        )
+    following = [stored(x, c.dtype, c.dims) for x, c in zip(following, carries, strict=True)]
+    parts = (counter, *carries, *following, *stacked)
+    loop = b.make("loop", *parts, steps=steps, carries=len(carries))
+    return [handed_on(b.make("result", loop, index=i)) for i in range(len(first) + len(stacked))]
+
+
+def _row(b: Interpreter, x: Node, rank: int, turn: Node) -> Node:
+    """The entry of a scanned array for one turn."""
+    x = b.ranked(x, rank)
+    if x.dims[0] == 1:
+        return b.reshape(x, x.dims[1:])
+    if x.value is not None and rank == 1 and np.array_equal(x.value, np.arange(x.size)):
+        return b.cast(turn, x.dtype)
+    return b.take(x, turn, 0)
+
+
+@rule("scan", lazy=True, folds=False)
+def _scan(b: Interpreter, e: Equation, *args: Node) -> list[Node]:
+    p, steps = e.params, int(e.params["length"])
+    start, count = p["num_consts"], p["num_carry"]
+    end = start + count
+    if steps == 0:
+        empty = [b.constant(0, b.type_for(aval.dtype, True)) for aval in e.outputs[count:]]
+        return [*args[start:end], *empty]
+
+    def body(counter: Node, carries: list[Node]) -> tuple[list[Node], list[Node]]:
+        turn = b.op("sub", steps - 1, counter) if p["reverse"] else counter
+        rows = [_row(b, args[i], len(e.inputs[i].shape), turn) for i in range(end, len(args))]
+        results = [accepted(x) for x in b.run(p["jaxpr"], [*args[:start], *carries, *rows])]
+        stacked = zip(results[count:], e.outputs[count:], strict=True)
+        return results[:count], [b.full(x, aval.shape[1:]) for x, aval in stacked]
+
+    results = _loop(b, steps, args[start:end], [aval.shape for aval in e.outputs[:count]], body)
+    step = -1 if p["reverse"] else 1
+    return results[:count] + [b.slice(x, 0, None, None, step) for x in results[count:]]
+
+
+@rule("while", lazy=True, folds=False)
+def _while(b: Interpreter, e: Equation, *args: Node) -> list[Node]:
+    p = e.params
+    middle, end = p["cond_nconsts"], p["cond_nconsts"] + p["body_nconsts"]
+    lanes = p["cond_jaxpr"].out_avals[0].shape  # Under `vmap`, each lane has its own condition.
+
+    def going(values: Sequence[Any]) -> Node:
+        return b.full(accepted(b.run(p["cond_jaxpr"], [*args[:middle], *values])[0]), lanes)
+
+    def any_going(values: Sequence[Any]) -> Node:
+        flags = going(values)
+        return b.reshape(b.reduce("any", flags, range(len(lanes))), ()) if lanes else flags
+
+    def body(counter: Node, carries: list[Node]) -> tuple[list[Node], list[Node]]:
+        old = carries[1:]
+        new = [accepted(x) for x in b.run(p["body_jaxpr"], [*args[middle:end], *old])]
+        for i, x in enumerate(old if lanes else ()):
+            flags = b.reshape(going(old), lanes + (1,) * (len(x.dims) - len(lanes)))
+            new[i] = b.where(flags, new[i], x)
+        return [any_going(new), *new], []
+
+    shapes = [(), *(aval.shape for aval in e.outputs)]
+    return _loop(b, None, [any_going(args[end:]), *args[end:]], shapes, body)[1:]
