@@ -1,0 +1,24 @@
+"""`triskel keygen`: make a party's or a client's key and certificate."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def command(
+    name: Annotated[str, typer.Argument(help="The party's or the client's name.")],
+    folder: Annotated[Path, typer.Option(help="Where to write NAME.key and NAME.crt.")] = Path(),
+    days: Annotated[int, typer.Option(help="How long the certificate lasts.")] = 825,
+) -> None:
+    """Make a key and its certificate, for a party or a client."""
+    from triskel.cluster.keys import write_pair
+
+    certificate = write_pair(folder, name, days)
+    typer.echo(
+        f"Wrote {folder / name}.key. Keep it on this machine, and show it to nobody.\n"
+        f"Wrote {folder / name}.crt, valid until {certificate.expires:%Y-%m-%d}. "
+        "Send it to the other members.\n"
+        "Have them confirm its fingerprint with you by another route:\n"
+        f"  {certificate.fingerprint}"
+    )

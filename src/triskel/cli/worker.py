@@ -1,0 +1,86 @@
+"""`triskel worker`: serve one party's data folder."""
+
+import logging
+import os
+import signal
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from triskel.errors import ArgumentError
+
+ClusterFile = Annotated[
+    Path, typer.Option("--cluster", envvar="TRISKEL_CLUSTER", help="The cluster file.")
+]
+KeyFile = Annotated[
+    Path | None,
+    typer.Option("--key", help="Your private key. By default, the one beside its certificate."),
+]
+StateFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--state",
+        help="Where approvals and the audit log lie. By default, NAME.state by the cluster file.",
+    ),
+]
+
+log = logging.getLogger("triskel.worker")
+
+
+def command(
+    data: Annotated[Path, typer.Option(help="The only folder that programs may read and write.")],
+    cluster: ClusterFile = Path("cluster.toml"),
+    key: KeyFile = None,
+    state: StateFolder = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(help="HOST:PORT to listen at. By default, our address in the cluster file."),
+    ] = None,
+    publish: Annotated[
+        list[str] | None,
+        typer.Option(help="A file in the data folder whose description clients may have. Repeats."),
+    ] = None,
+) -> None:
+    """Serve one party's data folder, running only the programs that you approve."""
+    from triskel import kernels
+    from triskel.cluster import worker
+    from triskel.cluster.config import Address, read_roster
+    from triskel.cluster.office import Office
+    from triskel.cluster.tls import Endpoint
+    from triskel.runtime.storage import FolderStorage
+
+    stop, bell = os.pipe()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    # A signal may land in any thread. This wakes the main one all the same.
+    os.set_blocking(bell, False)
+    signal.set_wakeup_fd(bell)
+
+    roster = read_roster(cluster)
+    endpoint = Endpoint.of(roster, key, roster.parties, "party")
+    party, storage = roster.parties[endpoint.name], FolderStorage(data)
+    address = Address.parse(listen) if listen else party.address
+    for file in publish or ():
+        if not os.path.isfile(storage.root / file) or os.path.isabs(file):
+            raise ArgumentError(f"--publish {file}: give the path of a file, relative to {data}.")
+    office = Office(endpoint.name, roster, state, publish or ())
+    if office.folder.resolve().is_relative_to(storage.root):
+        raise ArgumentError(
+            f"The state folder {office.folder} is inside the data folder, where programs write. "
+            "Keep the data in a folder of its own, or choose another with --state."
+        )
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    for name, certificate in roster.certificates.items():
+        if certificate.expires < datetime.now(UTC) + timedelta(days=30):
+            log.warning("The certificate of %s ends on %s", name, certificate.expires.date())
+    kernels.warm()
+    listener = worker.listen(address)
+    log.info("%s serves %s at %s", endpoint.name, storage.root, address)
+    worker.Worker(endpoint, storage, office).serve(listener, stop)
+    log.info("%s has stopped", endpoint.name)

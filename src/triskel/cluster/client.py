@@ -1,0 +1,49 @@
+"""What the runtimes for local and remote workers have in common."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from triskel.cluster import failures, questions
+from triskel.cluster.frames import LinkError
+from triskel.cluster.submission import Submission
+from triskel.cluster.tls import Endpoint
+from triskel.graph.node import Graph
+from triskel.runtime.base import Runtime
+from triskel.runtime.exchange import Meter, Outcome, Progress
+
+
+class WorkerRuntime(Runtime):
+    """Drives the workers of its endpoint's roster. Each request has its own connections."""
+
+    def __init__(self, endpoint: Endpoint, *, local: bool) -> None:
+        super().__init__()
+        self._endpoint = endpoint
+        self._local = local
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(self._endpoint.roster.parties)
+
+    def close(self) -> None:
+        """Release what the runtime holds between runs."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(
+        self,
+        graph: Graph,
+        arguments: dict[str, dict[str, np.ndarray]],
+        progress: Progress | None,
+    ) -> dict[str, tuple[Outcome, Meter]]:
+        return Submission(self._endpoint, graph, progress, local=self._local).run(arguments)
+
+    def _describe(self, host: str, key: str) -> dict[str, Any]:
+        try:
+            return questions.ask(self._endpoint, host, "describe", local=self._local, key=key)
+        except LinkError as error:
+            raise failures.unreachable(error) from None

@@ -1,0 +1,22 @@
+"""What a worker asks of whoever is in charge of it."""
+
+from typing import Protocol
+
+from triskel.cluster.programs import Program
+from triskel.errors import TriskelError
+
+
+class Oversight(Protocol):
+    """An operator's approvals and records, or a local cluster's trust in its parent."""
+
+    def admit(self, program: Program, client: str) -> None:
+        """Raise `RefusedError` unless the program may run."""
+
+    def publishes(self, key: str) -> bool:
+        """Whether clients may have the description of this file."""
+
+    def record(self, event: str, **fields: object) -> None:
+        """Note what happened. No field holds a private value."""
+
+    def explain(self, error: BaseException, run: str) -> TriskelError:
+        """Return what the client may hear of an error that may quote private data."""

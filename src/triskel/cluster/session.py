@@ -1,0 +1,333 @@
+"""A worker's side of one run.
+
+    client                      worker                      other workers
+                  <- welcome, with a fresh nonce
+    run (graph, all nonces) ->
+                  <- accepted, if it is approved
+    start, arguments ->                     a data link and a pulse link to each
+                  <- progress               payload on one, heartbeats on the other
+                                            <-> finished; with all in, saves are written
+                  <- result
+
+At any point the client may send `cancel`, and a worker `failed`. The connection's thread keeps the
+heartbeats going, and all that can take long runs beside it.
+"""
+
+import contextlib
+import hashlib
+import math
+import secrets
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from triskel.cluster import failures, values
+from triskel.cluster.driver import Driver
+from triskel.cluster.frames import LinkError
+from triskel.cluster.messages import Channel, Message
+from triskel.cluster.programs import Program, names_at
+from triskel.cluster.switchboard import LINGER, Done, Switchboard
+from triskel.cluster.text import listed, printable
+from triskel.errors import PeerError, RefusedError, TriskelError
+from triskel.graph import encoding
+from triskel.runtime.exchange import Outcome
+from triskel.runtime.party import run_party
+
+if TYPE_CHECKING:
+    from triskel.cluster.worker import Worker
+
+LANES = ("data", "pulse")
+_NONCE_BYTES = 16
+_PROGRESS_SECONDS = 0.1
+
+
+def run_id(nonces: dict[str, bytes]) -> str:
+    """Return the id of a run. Each worker's own nonce assures it that the id is new."""
+    return hashlib.sha256(b"".join(nonces[host] for host in sorted(nonces))).hexdigest()[:32]
+
+
+class Relayed(PeerError):
+    """The run ended elsewhere, and this is the reason that was given."""
+
+
+class Session:
+    """One run, from the client's greeting to the last closed link."""
+
+    def __init__(self, worker: "Worker", channel: Channel) -> None:
+        self._worker = worker
+        self._endpoint = worker.endpoint
+        self._name = worker.endpoint.name
+        self._limits = worker.endpoint.roster.limits
+        self._channel = channel
+        self._client = channel.wire.peer
+        self._rights = worker.endpoint.roster.clients[self._client]
+        self._board = Switchboard(self._limits.timeout)
+        self._run = ""
+        self._digest = ""
+        self._peers: list[str] = []
+        self._links: dict[tuple[str, str], Channel] = {}
+        self._driver: Driver | None = None
+        #: The client's messages that are due, those that came, and finished background work.
+        self._due = ["run"]
+        self._arrived: dict[object, Any] = {}
+        self._finished: set[str] = set()
+        self._over = False
+        self._told_progress = -math.inf
+
+    def serve(self) -> None:
+        """Take the run to its end, whatever that is."""
+        self._board.add(self._channel)
+        try:
+            self._conduct()
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._over = True
+            self._worker.runs.pop(self._run, None)
+            # The data links go last, so that the peers hear the reason before they feel the break.
+            self._board.close(LINGER)
+            data = [link for (_, lane), link in self._links.items() if lane == "data"]
+            for link in data:
+                link.wire.cut()
+            self._board.join()
+            for link in data:
+                link.close()
+            self._arrived.clear()
+
+    def stop(self) -> None:
+        """End the run, from any thread."""
+        self._board.deliver(Done("stop", error=PeerError(f"{self._name} is shutting down.")))
+
+    def attach(self, channel: Channel, hello: Message) -> None:
+        """Take a link that a peer opened, in that connection's thread."""
+        peer, lane = channel.wire.peer, hello.get("lane", str)
+        if peer not in self._peers or lane not in LANES:
+            raise RefusedError(f"{peer} has no part in this run")
+        if (hello.get("digest", str), hello.get("client", str)) != (self._digest, self._client):
+            error = RefusedError(
+                f"{self._name} and {peer} were sent different programs, or know a party by "
+                "different certificates. Compare their cluster files."
+            )
+            self._board.deliver(Done("link", error=error))
+            raise error
+        self._endpoint.reply(channel, "welcome")
+        self._board.deliver(Done((peer, lane), channel))
+
+    def _conduct(self) -> None:
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        self._channel.allowance = encoding.MAX_BYTES
+        self._endpoint.reply(self._channel, "welcome", nonce=nonce)
+        # A client that only sends heartbeats may not hold a place for ever.
+        request = self._await("run", patience=100 * self._limits.timeout)
+        program: Program = self._beside(self._admit, request, nonce)
+        self._worker.runs[self._run] = self
+
+        takes = names_at(self._name, program.graph.arguments)
+        self._channel.allowance = self._limits.transfer_mib << 20 if takes else 0
+        self._due = ["start", "arguments"]
+        self._board.send(
+            self._client,
+            "accepted",
+            allowance=self._channel.allowance,
+            withholds=self._name not in self._rights.receive,
+        )
+        self._await("start", patience=100 * self._limits.timeout)
+        self._link()
+        arguments = values.unpack(self._await("arguments"))
+        arrays = all(isinstance(value, np.ndarray) for value in arguments.values())
+        if sorted(arguments) != sorted(takes) or not arrays:
+            raise RefusedError(f"The arguments sent to {self._name} are not those of its program.")
+
+        self._record("started", parties=list(program.graph.hosts), arguments=takes)
+        outcome: Outcome = self._beside(self._compute, program, arguments)
+        outputs = outcome.outputs if self._name in self._rights.receive else {}
+        layouts, buffers = values.pack(outputs)
+
+        self._finished.add(self._name)
+        for peer in self._peers:
+            self._board.send(peer, "finished")
+        self._until(lambda: self._settled)
+        self._beside(outcome.commit)
+        self._record("succeeded", outputs=list(outputs))
+        self._report(outcome, layouts, buffers)
+
+    def _admit(self, request: Message, nonce: bytes) -> Program:
+        nonces = request.get("nonces", dict)
+        if len(request.attachments) != 1 or not all(map(_is_nonce, nonces.values())):
+            raise request.malformed()
+        if nonces.get(self._name) != nonce:
+            raise RefusedError(f"{self._name} refuses a replayed run. Submit the program afresh.")
+        program = Program.read(bytes(request.attachments[0]), self._endpoint.roster)
+        hosts = program.graph.hosts
+        if set(hosts) != set(nonces):
+            raise RefusedError(f"The program's hosts are {listed(hosts)}, but it went to others.")
+        self._run = run_id(nonces)
+        self._digest = program.digest
+        self._peers = [host for host in hosts if host != self._name]
+        if names_at(self._name, program.graph.arguments) and self._name not in self._rights.supply:
+            raise RefusedError(
+                f"{self._client} may not supply arguments to {self._name}. Use `load`, or have "
+                f'the operator add "{self._name}" to `supply` in [clients.{self._client}].'
+            )
+        self._worker.oversight.admit(program, self._client)
+        return program
+
+    def _link(self) -> None:
+        """Open both links to each peer. Of two parties, the one whose name sorts first calls."""
+        wanted = [(peer, lane) for peer in self._peers for lane in LANES]
+        for peer, lane in wanted:
+            if self._name < peer:
+                self._board.spawn((peer, lane), self._call, peer, lane)
+        # Longer than a call may take, so that a caller's better diagnosis comes first.
+        deadline = time.monotonic() + 1.25 * self._limits.timeout
+        if not self._until(lambda: len(self._links) == len(wanted), deadline):
+            missing = next(link for link in wanted if link not in self._links)
+            raise LinkError(missing[0], "it did not connect")
+        wires = {peer: self._links[peer, "data"].wire for peer in self._peers}
+        self._driver = Driver(wires, self._limits.timeout)
+        self._board.beat_fields = lambda peer: {"sent": wires[peer].sent} if peer in wires else {}
+
+    def _call(self, peer: str, lane: str) -> Channel:
+        fields = {"run": self._run, "digest": self._digest, "client": self._client, "lane": lane}
+        return self._endpoint.call(peer, "link", **fields)[0]
+
+    def _compute(self, program: Program, arguments: dict[str, Any]) -> Outcome:
+        assert self._driver
+        party = run_party(
+            self._name,
+            program.graph,
+            arguments,
+            self._worker.storage,
+            context=bytes.fromhex(self._run + program.digest),
+            progress=self._progress,
+            identities=program.identities,
+        )
+        return self._driver.run(party)
+
+    def _progress(self, done: int, total: int) -> None:
+        # This also stops a loop that sends nothing, which no cut link would.
+        if self._over:
+            raise Relayed("The run has ended.")
+        now = time.monotonic()
+        if done == total or now >= self._told_progress + _PROGRESS_SECONDS:
+            self._told_progress = now
+            self._board.deliver(Done("progress", (int(done), int(total))))
+
+    def _report(self, outcome: Outcome, layouts: object, buffers: list[memoryview]) -> None:
+        assert self._driver
+        self._board.send(
+            self._client,
+            "result",
+            buffers,
+            values=layouts,
+            lines=outcome.lines,
+            clocks=outcome.clocks,
+            bytes_to=self._driver.meter.bytes_to,
+            depth=self._driver.meter.depth,
+        )
+        self._until(lambda: "gone" in self._arrived)
+
+    @property
+    def _settled(self) -> bool:
+        """Whether every party has succeeded. From then on, nobody can call the run off."""
+        return len(self._finished) > len(self._peers)
+
+    def _beside(self, function: Callable[..., Any], *args: object) -> Any:
+        """Call a function in another thread, and serve the channels meanwhile."""
+        self._board.spawn("work", function, *args)
+        return self._await("work")
+
+    def _await(self, label: str, patience: float = math.inf) -> Any:
+        if not self._until(lambda: label in self._arrived, time.monotonic() + patience):
+            raise LinkError(self._client, "it did not go on with the run")
+        return self._arrived.pop(label)
+
+    def _until(self, condition: Callable[[], bool], deadline: float = math.inf) -> bool:
+        while not condition():
+            event = self._board.next(deadline)
+            if event is None:
+                return False
+            if isinstance(event, Done):
+                self._on_done(event)
+            elif isinstance(event, LinkError):
+                self._on_loss(event)
+            elif event.sender == self._client:
+                self._on_client(event)
+            else:
+                self._on_peer(event)
+        return True
+
+    def _on_done(self, done: Done) -> None:
+        if done.label == "stop" and self._name in self._finished:
+            return
+        value = done.result()
+        if done.label == "progress":
+            self._board.send(self._client, "progress", done=value[0], total=value[1])
+        elif isinstance(done.label, tuple):
+            peer, lane = done.label
+            if self._links.setdefault((peer, lane), value) is not value:
+                value.close()
+            elif lane == "pulse":
+                self._board.add(value)
+        else:
+            self._arrived[done.label] = value
+
+    def _on_loss(self, error: LinkError) -> None:
+        # Having told the others that it finished, a party must let them decide.
+        if self._name not in self._finished:
+            raise error
+        if error.peer == self._client:
+            self._arrived["gone"] = True
+        elif error.peer not in self._finished:
+            raise error
+
+    def _on_client(self, message: Message) -> None:
+        if message.kind == "cancel":
+            if self._name not in self._finished:
+                raise Relayed(f"{self._client} called the run off: {_reason(message)}")
+        elif self._due and message.kind == self._due[0]:
+            self._arrived[self._due.pop(0)] = message
+        elif message.kind != "beat":
+            raise message.malformed()
+
+    def _on_peer(self, message: Message) -> None:
+        if message.kind == "finished":
+            self._finished.add(message.sender)
+        elif message.kind == "failed":
+            if not self._settled:
+                raise Relayed(f"{message.sender} reports: {_reason(message)}")
+        elif message.kind != "beat":
+            raise message.malformed()
+        elif self._driver and "sent" in message.fields:
+            self._driver.promised[message.sender] = message.get("sent", int)
+
+    def _fail(self, error: Exception) -> None:
+        """Tell everyone what they may know of why the run ended."""
+        blame = "relayed" if isinstance(error, Relayed) else "own"
+        if isinstance(error, LinkError):
+            self._board.drop(error.peer)
+            blame = "link"
+            error = PeerError(f"{self._name} lost its link to {error.peer}: {error.reason}.")
+        told = failures.for_client(error, self._worker.oversight, self._run)
+        public = failures.is_public(error)
+        reason = told["reason"] if public else f"{self._name} failed with {type(error).__name__}."
+        for peer in self._peers:
+            self._board.send(peer, "failed", reason=reason[:2000])
+        self._board.send(self._client, "failed", blame=blame, **told)
+        with contextlib.suppress(TriskelError):
+            self._record("refused" if isinstance(error, RefusedError) else "failed", reason=reason)
+
+    def _record(self, event: str, **fields: object) -> None:
+        self._worker.oversight.record(
+            event, client=self._client, program=self._digest, run=self._run, **fields
+        )
+
+
+def _is_nonce(value: object) -> bool:
+    return type(value) is bytes and len(value) == _NONCE_BYTES
+
+
+def _reason(message: Message) -> str:
+    return printable(message.get("reason", str))

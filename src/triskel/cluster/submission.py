@@ -1,0 +1,218 @@
+"""A client's side of one run. `session` shows the whole exchange."""
+
+import contextlib
+import functools
+import time
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+
+from triskel.cluster import failures, values
+from triskel.cluster.frames import LinkError
+from triskel.cluster.messages import MAX_ATTACHMENTS, Channel, Message
+from triskel.cluster.programs import names_at
+from triskel.cluster.switchboard import LINGER, Done, Switchboard
+from triskel.cluster.text import listed, printable
+from triskel.cluster.tls import Endpoint
+from triskel.errors import ArgumentError, PeerError, TriskelError
+from triskel.graph import encoding
+from triskel.graph.node import Graph
+from triskel.runtime.exchange import Meter, Outcome, Progress
+
+# Where several failures are heard of, the cause is the earliest of these.
+_BLAMES = ("own", "lost", "link", "relayed")
+
+_encode = functools.lru_cache(maxsize=4)(encoding.dumps)
+
+
+class Submission:
+    """One run of a graph on the workers of its hosts.
+
+    Args:
+        local: The workers are this process's own. Their errors are repeated word for word, and
+            one that does not listen is not waited for.
+    """
+
+    def __init__(
+        self, endpoint: Endpoint, graph: Graph, progress: Progress | None, *, local: bool
+    ) -> None:
+        self._endpoint = endpoint
+        self._limits = endpoint.roster.limits
+        self._graph = graph
+        self._progress = progress
+        self._local = local
+        self._board = Switchboard(self._limits.timeout)
+        #: The hosts that have neither failed nor sent their result.
+        self._active: set[str] = set()
+        self._failures: list[tuple[str, TriskelError]] = []
+        self._turns: dict[str, tuple[int, int]] = {}
+
+    def run(
+        self, arguments: Mapping[str, Mapping[str, np.ndarray]]
+    ) -> dict[str, tuple[Outcome, Meter]]:
+        linger = LINGER
+        try:
+            results = self._conduct(arguments)
+            linger = 0.0
+            return results
+        except LinkError as error:
+            raise failures.unreachable(error) from None
+        finally:
+            self._cancel("it was cancelled.")
+            self._board.close(linger)
+
+    def _conduct(
+        self, arguments: Mapping[str, Mapping[str, np.ndarray]]
+    ) -> dict[str, tuple[Outcome, Meter]]:
+        hosts = self._graph.hosts
+        packed = {host: values.pack(arguments.get(host, {})) for host in hosts}
+        encoded = _encode(self._graph)
+        nonces = self._connect()
+        for host in hosts:
+            self._board.send(host, "run", [encoded], nonces=nonces)
+        # Each worker gets to answer, so that all operators find the program held for them.
+        for host, accepted in self._gather("accepted", patient=True).items():
+            self._check_terms(host, accepted, packed[host][1])
+        for host in hosts:
+            self._board.send(host, "start")
+        for host, (layouts, buffers) in packed.items():
+            self._board.send(host, "arguments", buffers, values=layouts)
+        results = self._gather("result")
+        return {host: self._outcome(results[host]) for host in hosts}
+
+    def _connect(self) -> dict[str, bytes]:
+        """Reach every worker, and return their nonces."""
+        nonces: dict[str, bytes] = {}
+        for host in self._graph.hosts:
+            self._board.spawn(host, self._call, host, nonces)
+        calling = set(self._graph.hosts)
+        while calling:
+            event = self._board.next()
+            if not isinstance(event, Done):
+                self._hear(event)
+                continue
+            calling.remove(str(event.label))
+            try:
+                self._board.add(event.result())
+                self._active.add(str(event.label))
+            except LinkError as error:
+                self._failures.append(("lost", failures.unreachable(error)))
+        if self._failures:
+            raise self._give_up()
+        return nonces
+
+    def _call(self, host: str, nonces: dict[str, bytes]) -> Channel:
+        deadline = time.monotonic() + self._limits.timeout
+        while True:
+            try:
+                channel, welcome = self._endpoint.call(host, "run")
+                break
+            except LinkError as error:
+                # The worker may be just starting.
+                starting = isinstance(error.__cause__, ConnectionRefusedError) and not self._local
+                if not starting or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(channel.close)
+            nonces[host] = welcome.get("nonce", bytes)
+            on_failure.pop_all()
+        channel.allowance = self._limits.transfer_mib << 20
+        return channel
+
+    def _check_terms(self, host: str, accepted: Message, buffers: list[memoryview]) -> None:
+        size, limit = sum(map(len, buffers)), accepted.get("allowance", int)
+        if size > limit:
+            raise ArgumentError(
+                f"The arguments for {host} take {size:,} bytes, over its limit of {limit:,}. "
+                "Use `load`, or have its operator raise `transfer_mib`."
+            )
+        if len(buffers) > MAX_ATTACHMENTS:
+            raise ArgumentError(f"{host} takes at most {MAX_ATTACHMENTS:,} arguments. Stack some.")
+        outputs = names_at(host, self._graph.outputs)
+        withholds = accepted.get("withholds", bool)
+        if withholds and outputs:
+            warnings.warn(
+                f"{self._endpoint.name} may not receive outputs from {host}, so the result lacks "
+                f"{listed(outputs)}. Use `save` to leave a value with {host}, or have its operator "
+                f'add "{host}" to `receive` in [clients.{self._endpoint.name}].',
+                stacklevel=6,
+            )
+
+    def _gather(self, kind: str, *, patient: bool = False) -> dict[str, Message]:
+        """Return a message of this kind from each worker, or raise why one cannot come."""
+        answers: dict[str, Message] = {}
+        while self._active - answers.keys() and (patient or not self._failures):
+            if message := self._hear(self._board.next(), kind):
+                answers[message.sender] = message
+                if kind == "result":
+                    self._release(message.sender)
+        if self._failures:
+            raise self._give_up()
+        return answers
+
+    def _hear(self, event: object, expected: str = "") -> Message | None:
+        """Deal with an event, and return it if it is the message that is expected."""
+        if isinstance(event, LinkError) and event.peer in self._active:
+            self._failures.append(("lost", PeerError(f"Lost {event.peer}: {event.reason}.")))
+            self._release(event.peer)
+        elif isinstance(event, Message) and event.sender in self._active:
+            if event.kind == expected:
+                return event
+            if event.kind == "failed":
+                self._failures.append(self._failure(event))
+                self._release(event.sender)
+            elif event.kind == "progress" and self._progress:
+                self._turns[event.sender] = event.get("done", int), event.get("total", int)
+                # The dealer runs ahead, so show the slowest.
+                self._progress(*min(self._turns.values()))
+        return None
+
+    def _release(self, host: str) -> None:
+        self._active.discard(host)
+        self._board.drop(host)
+
+    def _failure(self, message: Message) -> tuple[str, TriskelError]:
+        blame = message.get("blame", str)
+        if blame not in _BLAMES:
+            raise message.malformed()
+        return blame, failures.from_worker(message, local=self._local)
+
+    def _give_up(self) -> TriskelError:
+        """Call the run off, hear what the others know, and return the likeliest cause."""
+        # What went wrong on one worker is not always for the others to hear.
+        _, first = self._failures[0]
+        self._cancel(str(first) if first.public else "another party failed.")
+        deadline = time.monotonic() + LINGER
+        while self._active and (event := self._board.next(deadline)):
+            self._hear(event)
+        for host in list(self._active):
+            self._release(host)
+        blame = min((blame for blame, _ in self._failures), key=_BLAMES.index)
+        causes = [error for other, error in self._failures if other == blame]
+        if self._local and blame == "own":
+            return causes[0]
+        return type(causes[0])("\n".join(sorted({str(error) for error in causes})))
+
+    def _cancel(self, reason: str) -> None:
+        for host in self._active:
+            self._board.send(host, "cancel", reason=reason[:2000])
+
+    def _outcome(self, result: Message) -> tuple[Outcome, Meter]:
+        outputs, lines = values.unpack(result), result.get("lines", list)
+        clocks, bytes_to = result.get("clocks", dict), result.get("bytes_to", dict)
+        if not (
+            outputs.keys() <= set(names_at(result.sender, self._graph.outputs))
+            and all(map(_is_line, lines))
+            and "end" in clocks
+            and all(type(label) is str and type(at) is float for label, at in clocks.items())
+            and all(to in self._graph.hosts and type(n) is int for to, n in bytes_to.items())
+        ):
+            raise result.malformed()
+        lines = [(file if self._local else printable(file), *counts) for file, *counts in lines]
+        return Outcome(outputs, lines, clocks), Meter(bytes_to, result.get("depth", int))
+
+
+def _is_line(row: object) -> bool:
+    return type(row) is list and list(map(type, row)) == [str, int, int, int]

@@ -1,0 +1,208 @@
+"""A worker: it answers calls from the members of its cluster, each in a thread of its own."""
+
+import contextlib
+import functools
+import logging
+import select
+import socket
+import ssl
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from triskel.cluster import failures, questions
+from triskel.cluster.config import Address
+from triskel.cluster.frames import LinkError, cut
+from triskel.cluster.messages import Channel, Message
+from triskel.cluster.oversight import Oversight
+from triskel.cluster.session import Session
+from triskel.cluster.switchboard import LINGER
+from triskel.cluster.text import printable
+from triskel.cluster.tls import Endpoint
+from triskel.errors import RefusedError, RunError, TriskelError
+from triskel.runtime.storage import Storage
+
+log = logging.getLogger("triskel.worker")
+
+#: Connections that have not yet shown a certificate and a greeting. One more ends the oldest.
+MAX_WAITING = 64
+#: Requests at once from one member, runs and their links aside.
+MAX_REQUESTS = 16
+
+
+def listen(address: Address) -> socket.socket:
+    """Return a socket that listens at `address`."""
+    try:
+        family, *_, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(where, family=family, backlog=2 * MAX_WAITING)
+    except OSError as error:
+        raise RunError(
+            f"Cannot listen at {address}: {error.strerror}. Stop whatever uses that port, or give "
+            "an address of this machine with --listen."
+        ) from None
+
+
+class Worker:
+    """Serves one party's storage."""
+
+    def __init__(self, endpoint: Endpoint, storage: Storage, oversight: Oversight) -> None:
+        self.endpoint = endpoint
+        self.storage = storage
+        self.oversight = oversight
+        #: The runs that were accepted and have not ended, by their ids.
+        self.runs: dict[str, Session] = {}
+        #: What a caller may ask for and get one answer to. Each takes the greeting, and returns
+        #: a dictionary that msgpack can carry.
+        self.questions: dict[str, Callable[[Message], dict[str, Any]]] = {
+            "status": self._status,
+            "describe": self._describe,
+        }
+        self._sessions: set[Session] = set()
+        self._waiting: dict[ssl.SSLSocket, None] = {}
+        self._asking: Counter[str] = Counter()
+        self._lock = threading.Condition()
+        self._stopping = False
+
+    def serve(self, listener: socket.socket, stop: int) -> None:
+        """Answer calls until the descriptor `stop` can be read. Then end every run."""
+        listener.setblocking(False)
+        poller = select.poll()
+        poller.register(listener, select.POLLIN)
+        poller.register(stop, select.POLLIN)
+        with listener:
+            while stop not in dict(poller.poll()):
+                self._accept(listener)
+        with self._lock:
+            self._stopping = True
+            for session in self._sessions:
+                session.stop()
+            self._lock.wait_for(lambda: not self._sessions, 5 * LINGER)
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            plain, (host, port, *_) = listener.accept()
+            with plain:
+                sock = self.endpoint.wrap(plain)
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError as error:
+            log.warning("Cannot take a call: %s", error)
+            time.sleep(0.1)  # Out of descriptors, the listener would stay ready and we would spin.
+            return
+        with self._lock:
+            if len(self._waiting) >= MAX_WAITING:
+                oldest = next(iter(self._waiting))
+                del self._waiting[oldest]
+                cut(oldest)
+            self._waiting[sock] = None
+        origin = str(Address(host, port))
+        threading.Thread(target=self._answer, args=(sock, origin), daemon=True).start()
+
+    def _answer(self, sock: ssl.SSLSocket, origin: str) -> None:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(sock)
+            try:
+                try:
+                    channel, hello = self.endpoint.answer(sock, origin)
+                finally:
+                    with self._lock:
+                        self._waiting.pop(sock, None)
+                cleanup.callback(channel.close)
+                if self._dispatch(channel, hello):
+                    cleanup.pop_all()
+            except LinkError as error:
+                log.warning("Dropped a call from %s", printable(str(error)))
+
+    def _dispatch(self, channel: Channel, hello: Message) -> bool:
+        """Serve a call, and return whether a run has taken over its channel."""
+        purpose = hello.get("purpose", str)
+        try:
+            if purpose == "link":
+                self._find_run(hello).attach(channel, hello)
+                return True
+            if purpose == "run":
+                with self._session(channel) as session:
+                    session.serve()
+            elif purpose == "ping":
+                self.endpoint.reply(channel, "welcome")
+            elif purpose in self.questions:
+                with self._counted(hello.sender):
+                    self.endpoint.reply(channel, "welcome")
+                    find = functools.partial(self.questions[purpose], hello)
+                    timeout = self.endpoint.roster.limits.timeout
+                    questions.answer(channel, timeout, self.oversight, find)
+            else:
+                raise RefusedError("this worker serves no such request")
+        except TriskelError as error:
+            reason = failures.for_client(error, self.oversight)["reason"]
+            log.warning("Refused %s: %s", hello.sender, printable(reason))
+            self.endpoint.reply(channel, "refused", reason=reason)
+        return False
+
+    def _find_run(self, hello: Message) -> Session:
+        session = self.runs.get(hello.get("run", str))
+        if session is None:
+            raise RefusedError("it has no such run")
+        return session
+
+    def _check_client(self, client: str) -> None:
+        name, clients = self.endpoint.name, self.endpoint.roster.clients
+        if client not in clients or name not in clients[client].submit:
+            reason = (
+                f"{client} may not submit programs to {name}. "
+                f'Have its operator add "{name}" to `submit` in [clients.{client}].'
+            )
+            self.oversight.record("refused", client=client, reason=reason)
+            raise RefusedError(reason)
+
+    @contextlib.contextmanager
+    def _session(self, channel: Channel) -> Iterator[Session]:
+        name, roster = self.endpoint.name, self.endpoint.roster
+        self._check_client(channel.wire.peer)
+        with self._lock:
+            # A run that its client has just seen end may still be closing its links.
+            if not self._lock.wait_for(lambda: len(self._sessions) < roster.limits.runs, 0.25):
+                raise RefusedError(
+                    f"{name} is at its limit of {roster.limits.runs} runs at once. Try again later."
+                )
+            if self._stopping:
+                raise RefusedError(f"{name} is shutting down. Try again later.")
+            session = Session(self, channel)
+            self._sessions.add(session)
+        try:
+            yield session
+        finally:
+            with self._lock:
+                self._sessions.remove(session)
+                self._lock.notify_all()
+
+    @contextlib.contextmanager
+    def _counted(self, member: str) -> Iterator[None]:
+        with self._lock:
+            if self._asking[member] >= MAX_REQUESTS:
+                raise RefusedError(f"{member} has {MAX_REQUESTS} requests open. Try again later.")
+            self._asking[member] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._asking[member] -= 1
+
+    def _status(self, _: Message) -> dict[str, Any]:
+        peers = [name for name in self.endpoint.roster.parties if name != self.endpoint.name]
+        with ThreadPoolExecutor(16) as pool:
+            return dict(zip(peers, pool.map(self.endpoint.probe, peers), strict=True))
+
+    def _describe(self, hello: Message) -> dict[str, Any]:
+        key = hello.get("key", str)
+        self._check_client(hello.sender)
+        if not self.oversight.publishes(key):
+            raise RefusedError(
+                f"{self.endpoint.name} publishes no description of '{printable(key, 200)}'. "
+                "Check the name, or have its operator list the file with `--publish`."
+            )
+        self.oversight.record("described", client=hello.sender, key=key)
+        return self.storage.describe(key)
