@@ -12,6 +12,15 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
+.PHONY: soak fuzz
+
+soak: .venv/installed-dev
+	$(BIN)/python benchmarks/soak.py
+
+fuzz: .venv/installed-dev
+	$(BIN)/pip install --quiet atheris
+	for parser in frames graphs moose; do $(BIN)/python benchmarks/fuzz.py $$parser || exit; done
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
