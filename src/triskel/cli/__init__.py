@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import triskel
-from triskel.cli import inspect, keygen, run, status, worker
+from triskel.cli import approve, inspect, keygen, run, status, worker
 from triskel.errors import TriskelError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command("inspect")(inspect.command)
 app.command("keygen", rich_help_panel="Clusters")(keygen.command)
 app.command("worker", rich_help_panel="Clusters")(worker.command)
 app.command("status", rich_help_panel="Clusters")(status.command)
+app.command("approve", rich_help_panel="Clusters")(approve.command)
 
 
 def _print_version(wanted: bool) -> None:
