@@ -65,6 +65,12 @@ class PeerError(RunError):
     public = True
 
 
+class UnmetError(RunError):
+    """A condition that the program states is false. The message is part of the program."""
+
+    public = True
+
+
 class RefusedError(RunError):
     """A worker will not run a program, or will not serve this client."""
 

@@ -11,7 +11,7 @@ import csv
 import itertools
 import statistics
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 # The rows in which the separator and the header are looked for.
-_SAMPLE = 200
+SAMPLE = 200
 
 _DIALECT = """header = false, null_padding = true, strict_mode = false, quote = '"', escape = '"',
     comment = '', compression = 'none', parallel = false"""
@@ -31,7 +31,9 @@ _DIALECT = """header = false, null_padding = true, strict_mode = false, quote = 
 _TOTALS = {"total", "totals", "grand total", "sum"}
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
+    """A row of a file, counted from 1, with its cells as text."""
+
     line: int
     cells: list[str]
 
@@ -52,9 +54,9 @@ def read_delimited(database: DuckDBPyConnection, path: Path, label: str) -> Cell
     """Read the rows below a file's header, leaving out empty ones."""
     separator = _find_separator(database, path, label)
     sample = _sample(path, separator, label)
-    top = _find_header(sample)
+    top = find_header(sample)
     header = sample[top]
-    lines = _check_rows(path, separator, header, label)
+    lines = check_rows(_rows(path, separator, label), header, label)
 
     names = {f"c{index}": name.strip() for index, name in enumerate(header.cells[: header.extent])}
     _load(database, path, separator, list(names), top, len(lines), label)
@@ -68,13 +70,13 @@ def read_delimited(database: DuckDBPyConnection, path: Path, label: str) -> Cell
     return cells
 
 
-def _rows(path: Path, separator: str, label: str) -> Iterator[_Row]:
+def _rows(path: Path, separator: str, label: str) -> Iterator[Row]:
     line = 1
     try:
         with path.open(encoding="utf-8-sig") as file:
             reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
             for cells in reader:
-                yield _Row(line, cells)
+                yield Row(line, cells)
                 line = reader.line_num + 1
     except UnicodeDecodeError as error:
         raise StorageError(
@@ -87,10 +89,10 @@ def _rows(path: Path, separator: str, label: str) -> Iterator[_Row]:
         ) from error
 
 
-def _sample(path: Path, separator: str, label: str) -> list[_Row]:
+def _sample(path: Path, separator: str, label: str) -> list[Row]:
     """Return the first rows that are not empty."""
     rows = (row for row in _rows(path, separator, label) if row.extent)
-    sample = list(itertools.islice(rows, _SAMPLE))
+    sample = list(itertools.islice(rows, SAMPLE))
     if not sample:
         raise StorageError(f"{label} is empty. It needs a row of column names, then the data.")
     return sample
@@ -108,15 +110,15 @@ def _find_separator(database: DuckDBPyConnection, path: Path, label: str) -> str
     # DuckDB tends to cut 1,5;2,5 at its decimal commas, and to take a file with a bad line for one
     # column. The separator is in most lines, and first shows among names, not in a row of data.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = list(itertools.islice(filter(str.strip, file), _SAMPLE))
+        lines = list(itertools.islice(filter(str.strip, file), SAMPLE))
     for rival in ";\t," if sniffed == "," else sniffed + ";\t,":
         having = [line for line in lines if rival in line]
-        if 2 * len(having) > len(lines) and not _Row(0, having[0].split(",")).numbers:
+        if 2 * len(having) > len(lines) and not Row(0, having[0].split(",")).numbers:
             return rival
     return sniffed
 
 
-def _find_header(sample: list[_Row]) -> int:
+def find_header(sample: list[Row]) -> int:
     """Return the first row that reaches as far as the data do. Narrower ones are a title."""
     data = [row for row in sample if row.numbers] or sample
     usual = statistics.median_high(row.extent for row in data)
@@ -125,12 +127,12 @@ def _find_header(sample: list[_Row]) -> int:
     return next(index for index, row in enumerate(sample) if row.extent >= usual)
 
 
-def _check_rows(path: Path, separator: str, header: _Row, label: str) -> array[int]:
+def check_rows(rows: Iterable[Row], header: Row, label: str) -> array[int]:
     """Refuse rows whose values may be under the wrong names, and return the line of each."""
     width = header.extent
     named = f"the header on line {header.line}, which has {width}"
     lines, last, gap = array("q"), None, 0
-    for row in _rows(path, separator, label):
+    for row in rows:
         if row.line <= header.line:
             continue
         extent = row.extent

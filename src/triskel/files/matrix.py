@@ -1,16 +1,14 @@
 """Tables that hold nothing but numbers, as matrices."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from triskel.errors import StorageError
+from triskel.files.numbers import unambiguous
 from triskel.files.parquet import write_parquet
 from triskel.files.table import Table
-
-# Where tabs separate cells, 1.234 might be a thousand and more; 1.2340 cannot be.
-_THREE_DECIMALS = re.compile(r"\.[0-9]{3}\b")
+from triskel.files.workbook import write_workbook
 
 _CELLS_PER_WRITE = 2**16
 
@@ -53,6 +51,8 @@ def write_matrix(path: Path, value: np.ndarray | str, *, label: str) -> None:
     suffix = Path(label).suffix.lower()
     if suffix == ".parquet":
         write_parquet(path, dict(zip(names, np.ascontiguousarray(matrix.T), strict=True)))
+    elif suffix == ".xlsx":
+        write_workbook(path, names, matrix.tolist(), label)
     else:
         _write_delimited(path, names, matrix, "\t" if suffix == ".tsv" else ",")
 
@@ -64,4 +64,4 @@ def _write_delimited(path: Path, names: list[str], matrix: np.ndarray, separator
         for top in range(0, len(matrix), step):
             rows = matrix[top : top + step].tolist()
             text = "".join(separator.join(map(repr, row)) + "\n" for row in rows)
-            file.write(text if separator == "," else _THREE_DECIMALS.sub(r"\g<0>0", text))
+            file.write(text if separator == "," else unambiguous(text))

@@ -33,6 +33,11 @@ def is_number(text: str) -> bool:
     return any(re.fullmatch(pattern, text) for pattern in _PATTERNS.values())
 
 
+def unambiguous(text: str) -> str:
+    """Respell numbers with a decimal point: 1.234 might be a thousand and more; 1.2340 cannot."""
+    return re.sub(r"\.[0-9]{3}\b", r"\g<0>0", text)
+
+
 class Obstacle(NamedTuple):
     """The first cell that keeps a column from being numbers: its row, and the cause and remedy."""
 
@@ -83,7 +88,7 @@ class NumberReader:
             return
         self._surveys.update(dict.fromkeys(new, _Survey()))
         rows = self._cells.database.execute(
-            f"SELECT name, bool_and({_fits('cell', '.')}), bool_and({_fits('cell', ',')}), "
+            f"SELECT name, bool_and({fits('cell', '.')}), bool_and({fits('cell', ',')}), "
             "bool_or(contains(cell, '.')), bool_or(contains(cell, ',')) "
             f"FROM (SELECT {', '.join(new)} FROM cells) "
             "UNPIVOT (cell FOR name IN (COLUMNS(*))) GROUP BY name"
@@ -121,13 +126,13 @@ class NumberReader:
 
     def _explain(self, column: str) -> Obstacle:
         """Say why a column fits neither decimal mark."""
-        misfits = [f"NOT {_fits(column, mark)}" for mark in _PATTERNS]
+        misfits = [f"NOT {fits(column, mark)}" for mark in _PATTERNS]
         if found := self._cells.first(column, " AND ".join(misfits)):
             row, text = found
             return Obstacle(
                 row,
                 f"{text[:60]!r} is not a number. Write a plain number there, delete the line if "
-                "it is not data, or leave the column out with `columns=[...]`.",
+                "it is not data, or leave the column out.",
             )
         firsts = (self._cells.first(column, misfit) for misfit in misfits)
         (earlier_row, earlier), (row, text) = sorted(filter(None, firsts))
@@ -162,11 +167,11 @@ class NumberReader:
         return Obstacle(
             found[0],
             f"{found[1][:60]} does not fit float64, which tables are read as. Keep large integers "
-            "in a .npy file, or leave the column out with `columns=[...]`.",
+            "in a .npy file, or leave the column out.",
         )
 
 
-def _fits(text: str, mark: str) -> str:
+def fits(text: str, mark: str) -> str:
     """Return SQL that says whether text is a number with this decimal mark."""
     return f"regexp_full_match({text}, {literal(f'{_PATTERNS[mark]}|{_WORDS}')})"
 

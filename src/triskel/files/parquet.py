@@ -45,16 +45,17 @@ def read_parquet(database: DuckDBPyConnection, path: Path, label: str) -> Cells:
 
 
 def write_parquet(path: Path, columns: Mapping[str, np.ndarray]) -> None:
-    """Write vectors of numbers, whose names must be plain SQL identifiers."""
+    """Write vectors of numbers or of `str` objects."""
     import duckdb
 
     # DuckDB takes NumPy's NaN for a blank, so put it back.
     selected = ", ".join(
-        f"coalesce({name}, 'NaN') AS {name}" if values.dtype.kind == "f" else name
-        for name, values in columns.items()
+        (f"coalesce(c{index}, 'NaN')" if values.dtype.kind == "f" else f"c{index}")
+        + ' AS "{}"'.format(name.replace('"', '""'))
+        for index, (name, values) in enumerate(columns.items())
     )
     with connect() as database:
-        database.register("vectors", dict(columns))
+        database.register("vectors", {f"c{i}": values for i, values in enumerate(columns.values())})
         try:
             database.execute(
                 f"COPY (SELECT {selected} FROM vectors) TO {literal(str(path.absolute()))} "

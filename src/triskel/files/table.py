@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,8 +14,17 @@ from triskel.files.delimited import read_delimited
 from triskel.files.engine import Cells, connect
 from triskel.files.numbers import NumberReader, Obstacle, is_number
 from triskel.files.parquet import read_parquet
+from triskel.files.workbook import read_workbook
 
-_READERS = {".csv": read_delimited, ".tsv": read_delimited, ".parquet": read_parquet}
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_READERS = {
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".parquet": read_parquet,
+    ".xlsx": read_workbook,
+}
 TABLE_SUFFIXES = tuple(_READERS)
 
 
@@ -55,7 +65,7 @@ class Table:
 def read_table(
     path: Path, columns: Sequence[str] = (), *, as_filter: bool = False, label: str | None = None
 ) -> Table:
-    """Read a CSV, TSV or Parquet file.
+    """Read a CSV, TSV, Parquet or xlsx file.
 
     Args:
         path: The file.
@@ -65,17 +75,25 @@ def read_table(
         label: What messages call the file, and whose ending gives its format. By default, `path`.
     """
     label = label or str(path)
-    reader = _READERS.get(Path(label).suffix.lower())
-    if reader is None:
-        raise StorageError(f"{label} is not a table. Use a {', '.join(TABLE_SUFFIXES)} file.")
     with connect() as database:
-        cells = reader(database, path, label)
-        if cells.header_line:
-            _check_header(cells, columns, label)
-        chosen = _choose(cells, columns, as_filter, label)
+        cells = read_cells(database, path, label, columns)
+        chosen = choose(cells, columns, as_filter, label)
         numbers = NumberReader(cells).read(chosen)
         read = tuple(_make_column(cells, column, numbers[column]) for column in chosen)
     return Table(label, cells.rows, read, cells.locate)
+
+
+def read_cells(
+    database: "DuckDBPyConnection", path: Path, label: str, wanted: Sequence[str] = ()
+) -> Cells:
+    """Read a table into a database. `wanted` has any names that its header is known to hold."""
+    reader = _READERS.get(Path(label).suffix.lower())
+    if reader is None:
+        raise StorageError(f"{label} is not a table. Use a {', '.join(TABLE_SUFFIXES)} file.")
+    cells = reader(database, path, label)
+    if cells.header_line:
+        _check_header(cells, wanted, label)
+    return cells
 
 
 def _make_column(cells: Cells, column: str, values: np.ma.MaskedArray | Obstacle) -> Column:
@@ -85,14 +103,14 @@ def _make_column(cells: Cells, column: str, values: np.ma.MaskedArray | Obstacle
     return Column(cells.names[column], np.ma.asarray(text["text"]), values)
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     """Drop the differences that a reader would not call a different name."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def _check_header(cells: Cells, wanted: Sequence[str], label: str) -> None:
     """Refuse a header that may be the first row of data, unless the caller knows its names."""
-    if {_fold(name) for name in wanted} & {_fold(name) for name in cells.names.values()}:
+    if {fold(name) for name in wanted} & {fold(name) for name in cells.names.values()}:
         return
     if number := next(filter(is_number, cells.names.values()), None):
         raise StorageError(
@@ -103,7 +121,7 @@ def _check_header(cells: Cells, wanted: Sequence[str], label: str) -> None:
         )
 
 
-def _choose(cells: Cells, wanted: Sequence[str], as_filter: bool, label: str) -> list[str]:
+def choose(cells: Cells, wanted: Sequence[str], as_filter: bool, label: str) -> list[str]:
     """Return the columns of `cells` for the wanted names."""
     if not wanted:
         if "" in cells.names.values():
@@ -116,10 +134,10 @@ def _choose(cells: Cells, wanted: Sequence[str], as_filter: bool, label: str) ->
 
     alike: dict[str, list[str]] = {}
     for column, name in cells.names.items():
-        alike.setdefault(_fold(name), []).append(column)
+        alike.setdefault(fold(name), []).append(column)
     chosen = []
     for name in wanted:
-        matches = alike.get(_fold(name), [])
+        matches = alike.get(fold(name), [])
         matches = [column for column in matches if cells.names[column] == name] or matches
         if len(matches) > 1:
             raise StorageError(f"{label} has {len(matches)} columns named {name!r}. Rename them.")
@@ -130,8 +148,8 @@ def _choose(cells: Cells, wanted: Sequence[str], as_filter: bool, label: str) ->
 
 
 def _unknown_column(name: str, names: list[str], label: str) -> StorageError:
-    spellings = {_fold(known): known for known in names}
-    close = difflib.get_close_matches(_fold(name), spellings, n=1)
+    spellings = {fold(known): known for known in names}
+    close = difflib.get_close_matches(fold(name), spellings, n=1)
     hint = f"Did you mean {spellings[close[0]]!r}?" if close else "Ask for one of these."
     listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
     return StorageError(f"{label} has no column {name!r}. Its columns are {listed}. {hint}")

@@ -24,7 +24,7 @@ from triskel.graph.node import (
 )
 from triskel.graph.ops import OPS, Op, operands, roles
 
-_PRIVATE = ("argument", "load", "keep", "kept", "save", "output", "loop")
+_PRIVATE = ("argument", "load", "keep", "kept", "save", "output", "loop", "random_bits")
 _CROSSING = ("identity", "shape", "loop", "result")
 
 

@@ -16,7 +16,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from triskel import dtypes
 from triskel.dtypes import DType
-from triskel.graph import clear
+from triskel.graph import clear, joint
 from triskel.graph.node import MAX_NODES, Node, Shape
 
 REAL = frozenset({"float", "fixed"})
@@ -211,6 +211,12 @@ def _with_bits(x: Node) -> Shape:
     return (x.dtype.ring, *x.dims)
 
 
+def _matched(*tags: Node) -> Shape:
+    if any(len(x.dims) != 2 or x.dims[0] != 128 for x in tags):
+        raise ValueError("a list of tags is a matrix with 128 bits on its first axis")
+    return len(tags), min(x.dims[1] for x in tags)
+
+
 def _declared(*_: Node, shape: Shape | None, **__: Any) -> Shape | None:
     return shape
 
@@ -366,6 +372,23 @@ OPS: dict[str, Op] = {
     # Bits on the first axis, highest first, to and from a number's two's complement.
     "from_bits": Op(clear.from_bits, kinds=BOOL, attrs={"dtype": DType}, shape=_without_bits),
     "to_bits": Op(clear.to_bits, kinds=INTEGER, dtype=dtypes.bool_, shape=_with_bits),
+    # Bits from the host's operating system. `draw` tells two such nodes apart.
+    "random_bits": Op(
+        joint.random_bits,
+        (),
+        attrs={"shape": tuple, "draw": int},
+        dtype=dtypes.bool_,
+        shape=_declared,
+        secret=NEVER,
+    ),
+    # Where the tags that all lists share stand in each list, padded with -1.
+    "match": Op(joint.match, ("x",), BOOL, _MANY, dtype=dtypes.int64, shape=_matched, secret=NEVER),
+    # Its operand, if that is all true. Otherwise the run fails, and all parties are told why.
+    "require": Op(joint.require, kinds=BOOL, attrs={"message": str}, secret=NEVER),
+    # Arrays and a public layout as one string, which `save` writes as a model or a table.
+    "bundle": Op(
+        joint.bundle, (TENSOR,), NEVER, _MANY, {"layout": str}, dtypes.string, _scalar, NEVER
+    ),
     # scatter_add(x, indices, updates) adds rows of `updates` to the rows `indices` of x.
     "scatter_add": Op(clear.scatter_add, ("x", INTEGER, "x"), shape=_scattered, known=(1,)),
 }

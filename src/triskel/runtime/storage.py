@@ -6,15 +6,18 @@ Errors from here may quote private data, and are for the storage's owner alone.
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from triskel import files
 from triskel.errors import MissingKeyError, StorageError
+from triskel.files import learned, results
+from triskel.files.prepare import prepare
+from triskel.files.survey import Survey
 
 _SUFFIXES = (".npy", *files.TABLE_SUFFIXES)
 
@@ -47,6 +50,9 @@ class Storage(Protocol):
     def save_bytes(self, key: str, data: bytes) -> None:
         """Keep `data` under `key`, in place of whatever was there: all of it, or nothing."""
 
+    def describe(self, key: str) -> dict[str, Any]:
+        """Return what may be published about a table or a model, as plain data."""
+
 
 class MemoryStorage:
     """Values in the dictionary `values`. They are copied on the way in and on the way out."""
@@ -60,6 +66,8 @@ class MemoryStorage:
     def load(
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
     ) -> np.ndarray | str:
+        if _is_model(key) and query:
+            return _models().load(self.load_bytes(key), key, query)
         if columns or query:
             raise StorageError(
                 f"{key!r} is held in memory, where values have no column names. Leave out "
@@ -87,6 +95,14 @@ class MemoryStorage:
 
     def save_bytes(self, key: str, data: bytes) -> None:
         self.values[key] = bytes(data)
+
+    def describe(self, key: str) -> dict[str, Any]:
+        if _is_model(key):
+            return _models().describe(self.load_bytes(key), key)
+        raise StorageError(
+            f"{key!r} is held in memory, where values have no column names. "
+            "Give this host a folder with a table in it."
+        )
 
     def _find(self, key: str) -> np.ndarray | str | bytes:
         if key not in self.values:
@@ -127,10 +143,17 @@ class FolderStorage:
                 f"{os.fspath(root)!r} is not a folder. Create it, or name the folder that holds "
                 "this host's files."
             )
+        # The table that was described last, which a run is likely to load next.
+        self._surveyed: dict[tuple[object, ...], Survey] = {}
 
     def load(
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
     ) -> np.ndarray | str:
+        if query.startswith(('{"prepare"', '{"learned"')):
+            return self._prepare(key, query)
+        if _is_model(key):
+            self._require(key, path := self._path(key))
+            return _models().load(path, key, query)
         path, is_npy = self._path(key), _format(key) == ".npy"
         selected = _parse_query(query)
         if columns and selected:
@@ -149,7 +172,11 @@ class FolderStorage:
 
     def save(self, key: str, value: np.ndarray | str) -> None:
         path = self._path(key)
-        write = files.write_npy if _format(key) == ".npy" else files.write_matrix
+        write: Callable[..., None]
+        if isinstance(value, str) and Path(key).suffix.lower() in results.SUFFIXES:
+            write = results.write_result
+        else:
+            write = files.write_npy if _format(key) == ".npy" else files.write_matrix
         with _os_errors(key, "written"), _replacing(path) as draft:
             write(draft, value, label=key)
 
@@ -162,6 +189,35 @@ class FolderStorage:
     def save_bytes(self, key: str, data: bytes) -> None:
         with _os_errors(key, "written"), _replacing(self._path(key)) as draft:
             draft.write_bytes(data)
+
+    def describe(self, key: str) -> dict[str, Any]:
+        path, suffix = self._path(key), Path(key).suffix.lower()
+        with _os_errors(key, "read"):
+            self._require(key, path)
+            if suffix == learned.CARD_SUFFIX:
+                return {"learned": learned.parse_card(path.read_bytes(), key).to_plain()}
+            if suffix == ".onnx" and (ours := learned.from_onnx(path, key)):
+                return {"learned": ours[0].to_plain()}
+            if _is_model(key):
+                return _models().describe(path, key)
+            version, survey = _version(key, path), Survey(path, key)
+        description = survey.describe()
+        self._surveyed = {version: survey}
+        return description
+
+    def _prepare(self, key: str, query: str) -> np.ndarray:
+        """Answer a query of `triskel.learn`, for a table's columns or a model's numbers."""
+        path = self._path(key)
+        try:
+            parsed = json.loads(query)
+        except (ValueError, RecursionError) as error:
+            raise StorageError(f"The query for {key} is not JSON.") from error
+        with _os_errors(key, "read"):
+            self._require(key, path)
+            if "learned" in parsed:
+                return learned.read_vector(path, parsed["learned"], key)
+            survey = self._surveyed.pop(_version(key, path), None) or Survey(path, key)
+        return prepare(survey, parsed)
 
     def _require(self, key: str, path: Path) -> None:
         if not path.is_file():
@@ -190,6 +246,23 @@ class FolderStorage:
                 "Put the file itself there."
             )
         return path
+
+
+def _version(key: str, path: Path) -> tuple[object, ...]:
+    """Return a value that changes whenever a file does."""
+    status = path.stat()
+    return key, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_model(key: str) -> bool:
+    return key.lower().endswith(".onnx")
+
+
+def _models() -> Any:
+    """Return the reader of ONNX files, which only a host that has one takes the time to import."""
+    from triskel.files.onnx import description
+
+    return description
 
 
 def _format(key: str) -> str:

@@ -1,0 +1,104 @@
+"""Writing what a run gives its recipient: a model, or scores with their ids.
+
+A program saves these as one string, which the op `bundle` makes from a public layout and arrays.
+"""
+
+import csv
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from triskel.errors import StorageError
+from triskel.files.learned import CARD_SUFFIX, Card, to_onnx
+from triskel.files.numbers import is_number, unambiguous
+from triskel.files.parquet import write_parquet
+from triskel.files.prepare import unspell
+from triskel.files.table import TABLE_SUFFIXES
+from triskel.files.workbook import write_workbook
+from triskel.graph.joint import unbundle
+
+SUFFIXES = (".onnx", CARD_SUFFIX, *TABLE_SUFFIXES)
+
+# A spreadsheet takes a cell that starts with one of these for a formula.
+_FORMULA = tuple("=+-@\t\r")
+
+
+def write_result(path: Path, bundle: str, *, label: str) -> None:
+    """Write a bundle in the format that the ending of `label` names."""
+    suffix = Path(label).suffix.lower()
+    try:
+        layout, arrays = unbundle(bundle)
+        if suffix == CARD_SUFFIX:
+            plain = Card.from_plain(layout, label).to_plain()
+            path.write_text(json.dumps(plain, indent=1) + "\n", encoding="utf-8")
+        elif suffix in TABLE_SUFFIXES:
+            write_columns(path, score_columns(layout, arrays), label)
+        else:
+            path.write_bytes(to_onnx(Card.from_plain(layout, label), *arrays).SerializeToString())
+    except StorageError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise StorageError(f"{label} cannot hold text. Save it as .npy.") from error
+
+
+def score_columns(layout: Mapping[str, Any], arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """The table of scores, by column.
+
+    Args:
+        layout: The name of the "id" column or None, the "owners" with their row counts, and the
+            "outputs": for each its column "names", and any "labels" that its values index.
+        arrays: The number of rows that count, their positions, their ids, and each output.
+    """
+    count, position, spelling, *outputs = arrays
+    count = int(count)
+    columns: dict[str, np.ndarray] = {}
+    if layout["id"]:
+        ids = np.array(unspell(spelling[:count]), object)
+        order = np.lexsort((ids.astype(str), position[:count]))
+        columns[layout["id"]] = ids[order]
+    else:
+        order = np.arange(count)
+        owners, rows = zip(*layout["owners"], strict=True)
+        if len(owners) > 1:
+            columns["owner"] = np.repeat(np.array(owners, object), rows)
+        columns["row"] = np.concatenate([np.arange(1, n + 1) for n in rows])
+    for output, values in zip(layout["outputs"], outputs, strict=True):
+        values = values.reshape(len(values), -1)[order]
+        if labels := output["labels"]:
+            values = np.array(labels, object if isinstance(labels[0], str) else None)[values]
+        for name, column in zip(output["names"], values.T, strict=True):
+            while name in columns:
+                name += "_"
+            columns[name] = np.ascontiguousarray(column)
+    return columns
+
+
+def write_columns(path: Path, columns: Mapping[str, np.ndarray], label: str) -> None:
+    """Write numbers and text as a table. In a spreadsheet, the text stays text."""
+    suffix = Path(label).suffix.lower()
+    if suffix == ".parquet":
+        return write_parquet(path, columns)
+    rows = list(zip(*(column.tolist() for column in columns.values()), strict=True))
+    if suffix == ".xlsx":
+        return write_workbook(path, list(columns), rows, label)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        # A spreadsheet may split cells at semicolons instead, unless they are quoted.
+        texts = [columns, *(x for x in columns.values() if x.dtype.hasobject)]
+        risky = any(";" in text or "," in text for column in texts for text in column)
+        writer = csv.writer(
+            file,
+            delimiter="\t" if suffix == ".tsv" else ",",
+            lineterminator="\n",
+            quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL,
+        )
+        writer.writerows(map(_cell, row) for row in [columns, *rows])
+    return None
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return unambiguous(f"{value:.9g}") if isinstance(value, float) else str(int(value))
+    return "'" + value if value.startswith(_FORMULA) and not is_number(value) else value
