@@ -10,7 +10,7 @@ from triskel import dtypes
 from triskel.errors import ShapeError
 from triskel.graph.node import Node
 from triskel.graph.ops import OPS
-from triskel.language.emit import Site, Where, dtype_of
+from triskel.language.emit import Site, Where, awaits_argument, dtype_of
 from triskel.language.expression import Expression
 from triskel.language.types import ShapeType
 
@@ -84,6 +84,8 @@ def _item(site: Site, item: Any) -> Any:
     if isinstance(item, str):
         raise site.refuse("An expression has no column names. Pick them with `load(columns=...)`.")
     node = _array(site, item)
+    if node.dtype.is_boolean and node.shape is None and awaits_argument(node):
+        site.dims(node, "Indexing with a mask")
     if node.shape == () and node.dtype.is_boolean:
         raise site.refuse("One boolean cannot be an index. Use `where`.")
     return int(node.value) if node.shape == () and node.value is not None else node

@@ -18,7 +18,11 @@ def names(role_map: Any) -> dict[str, str]:
         isinstance(role, str | PlacementExpression) for pair in role_map.items() for role in pair
     ):
         raise ArgumentTypeError(f"{here()}: A role map is a dict from names to names.")
-    return {getattr(old, "name", old): getattr(new, "name", new) for old, new in role_map.items()}
+    return {name_of(old): name_of(new) for old, new in role_map.items()}
+
+
+def name_of(role: str | PlacementExpression) -> str:
+    return role.name if isinstance(role, PlacementExpression) else role
 
 
 def check_distinct(hosts: Iterable[str], roles: Mapping[str, str]) -> None:

@@ -22,7 +22,7 @@ from triskel.language.types import Argument
 _KEPT_TRACES = 16
 
 
-def annotations(func: Callable[..., Any], origin: Origin) -> dict[str, Argument]:
+def declared(func: Callable[..., Any], origin: Origin) -> dict[str, Argument]:
     """The `Argument` of each parameter."""
     found = {}
     for name, parameter in inspect.signature(func).parameters.items():
@@ -80,7 +80,7 @@ class Computation:
 
     @functools.cached_property
     def parameters(self) -> dict[str, Argument]:
-        return annotations(self.func, self._origin)
+        return declared(self.func, self._origin)
 
     @property
     def owners(self) -> dict[str, str]:
@@ -110,7 +110,7 @@ class Computation:
         saves: list[Node] = []
         token = values.saves.set(saves)
         try:
-            graph = Graph(self._roots(call_with(self.func, arguments)))
+            graph = Graph(self._roots(self._call(arguments)))
         finally:
             values.saves.reset(token)
         for node in saves:
@@ -118,6 +118,9 @@ class Computation:
                 message = "This `save` will not run. Return what it gives from the computation."
                 warnings.warn_explicit(message, UserWarning, *node.origin)
         return graph
+
+    def _call(self, arguments: Mapping[str, Expression]) -> Any:
+        return call_with(self.func, arguments)
 
     def _argument(self, name: str, shapes: Mapping[str, Shape]) -> Expression:
         argument = self.parameters[name]

@@ -1,0 +1,1 @@
+"""Moose's types, and traces as bytes."""

@@ -1,0 +1,42 @@
+"""Traces as bytes. The format is Triskel's own: the text form, with the placements' names."""
+
+import msgpack
+
+from triskel.errors import ArgumentError, FormatError
+from triskel.moose._program import Program
+from triskel.moose._reader import MAX_BYTES, parse
+from triskel.moose._writer import write
+
+MAGIC = b"\x89triskel-moose\n"
+_VERSION = 1
+
+
+def serialize_computation(computation: Program) -> bytes:
+    """The bytes of a trace."""
+    if not isinstance(computation, Program):
+        raise ArgumentError(f"This takes what `trace` gives, not a {type(computation).__name__}.")
+    names = [op.placement_name for op in computation.operations.values()]
+    return MAGIC + msgpack.packb([_VERSION, write(computation), names])
+
+
+def deserialize_computation(bytes_stream: bytes) -> Program:
+    """The trace that `serialize_computation` turned into these bytes."""
+    if not isinstance(bytes_stream, bytes | bytearray | memoryview):
+        raise ArgumentError(f"This takes bytes, not a {type(bytes_stream).__name__}.")
+    if len(bytes_stream) > MAX_BYTES:
+        raise FormatError(f"The computation is over the limit of {MAX_BYTES:,} bytes.")
+    if bytes_stream[: len(MAGIC)] != MAGIC:
+        raise FormatError(
+            "These bytes were not written by triskel.moose, which cannot read Moose's own binary "
+            "formats. Convert them to text first, with Moose's `elk compile --passes ''`."
+        )
+    try:
+        fields = msgpack.unpackb(bytes_stream[len(MAGIC) :])
+    except (ValueError, msgpack.UnpackException):
+        fields = None
+    match fields:
+        case [int(version), *_] if version > _VERSION:
+            raise FormatError("The computation is from a newer release. Upgrade Triskel.")
+        case [int(), str(text), list(names)] if all(isinstance(name, str) for name in names):
+            return parse(text, "<bytes>", names)
+    raise FormatError("The computation's bytes are damaged. Write them again.")
