@@ -1,0 +1,26 @@
+"""Ring arithmetic, bit packing and random streams. Importing this package loads no Numba."""
+
+import functools
+import sys
+
+
+@functools.cache
+def warm() -> None:
+    """Load the kernels from the disk cache, or compile them and say so."""
+    from numba.core import event
+
+    class Announce(event.Listener):
+        said = False
+
+        def on_start(self, _: object) -> None:
+            if not self.said:
+                self.said = True
+                print("Triskel is compiling its kernels, once.", file=sys.stderr, flush=True)
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announce()):
+        from triskel.kernels import lanes, lookup, matmul, planes  # noqa: F401
+
+        matmul.warm()

@@ -1,0 +1,267 @@
+"""From a graph to a script: what each host computes, draws and sends for each node.
+
+A private value is one Python object on its host, a public one is the same object on every host,
+and a secret is a `Share`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from triskel.compiler import plaintext
+from triskel.compiler.secure import RULES, Operands, defers
+from triskel.dtypes import Fixed
+from triskel.errors import DTypeError
+from triskel.fixedmath.formats import Known, Pending
+from triskel.graph.evaluate import evaluate, repeatable
+from triskel.graph.node import Graph, LoopParts, Node, Placement
+from triskel.graph.ops import OPS
+from triskel.protocols import transfer
+from triskel.protocols.loops import Loop
+from triskel.protocols.script import Message, Ring, Script, Var
+from triskel.protocols.shares import Share, Trio
+
+#: Ops on shares that can neither round nor overflow, which a watcher works out for itself.
+_PLAIN = ("identity", "where", "clock", "kept")
+
+
+class Environment(Protocol):
+    """What a script asks of the host that runs it. A host's part of a secret is two arrays."""
+
+    def fetch(self, node: Node) -> Any:
+        """The value of an `argument`, a `load` or a `kept`."""
+
+    def deliver(self, node: Node, *values: Any) -> None:
+        """Take the operand of an `output`, a `save` or a `keep`."""
+
+    def check(self, node: Node, value: np.ndarray) -> None:
+        """Refuse a value that the node's fixed-point type does not hold."""
+
+    def watch(self, node: Node, words: np.ndarray) -> None:
+        """Take this host's part of a secret's value."""
+
+
+class Probe(NamedTuple):
+    """Hands a host's part of a secret to its environment."""
+
+    node: Node
+
+    def __call__(self, environment: Environment, words: np.ndarray) -> None:
+        environment.watch(self.node, words.copy())
+
+
+def lower(graph: Graph, *, hosts: Sequence[str] | None = None, watched: bool = False) -> Script:
+    """The script of a prepared graph. If `watched`, its secrets are shown to the environments."""
+    lowering = _Lowering(graph, tuple(hosts or graph.hosts), watched)
+    lowering.body(None)
+    return lowering.script
+
+
+class _Lowering(Operands):
+    def __init__(self, graph: Graph, hosts: tuple[str, ...], watched: bool) -> None:
+        self.script, self._graph, self._hosts, self._watched = Script(), graph, hosts, watched
+        self._private: dict[Node, Var] = {}
+        self._public: dict[Node, dict[str, Var]] = {}
+        self._secret: dict[Node, Share | Pending] = {}
+        self._barriers: dict[tuple[str, frozenset[Node]], Var] = {}
+        # A dealer waits for nobody, so what it announces is there in time.
+        self._announcer = next((x.placement.hosts for x in graph.nodes if x.secret), hosts)[-1:]
+
+    def body(self, counter: Node | None) -> None:
+        for node in self._graph.bodies.get(counter, ()):
+            self.script.origin = node.origin
+            if node.op == "loop":
+                self._loop(node)
+            elif node.op in ("counter", "carry", "result") or node.value is not None:
+                continue
+            elif node.op in ("output", "save", "keep"):
+                self._sink(node)
+            elif node.op == "clock":
+                self._clock(node)
+            elif node.public:
+                self._public[node] = self._everywhere(node)
+            elif node.secret:
+                self._on_shares(node)
+            else:
+                self._private[node] = self._on_host(node)
+
+    def trio(self, placement: Placement) -> Trio:
+        return Trio(self.script, *placement.hosts)
+
+    def known(self, node: Node) -> Known:
+        if node.value is not None:
+            return Known.of(self.script, node.value)
+        return Known(self.script, node.dims, None, partial(self._object, node))
+
+    def secret(self, node: Node) -> Share | Pending:
+        return self._secret[node]
+
+    def _object(self, node: Node, host: str) -> Var:
+        if not node.public:
+            return self._private[node]
+        copies = self._public.setdefault(node, {})
+        if host not in copies:
+            copies[host] = self.script.compute(host, lambda: node.value)
+        return copies[host]
+
+    def _evaluate(self, node: Node, host: str) -> Var:
+        args = [self._object(arg, host) for arg in node.args]
+        return self.script.compute(host, partial(evaluate, node), args)
+
+    def _send(self, value: Var, node: Node, hosts: Sequence[str], when: Message) -> dict[str, Var]:
+        """Copies of an object, sent in the clear."""
+        script, ring = self.script, plaintext.wire_ring(node.dtype)
+        words = script.compute(value.host, plaintext.to_wire, [value], ring, node.dims)
+        receive = partial(plaintext.from_wire, node.dtype)
+        return {
+            host: value
+            if host == value.host
+            else script.compute(host, receive, [script.send(words, host, when)])
+            for host in hosts
+        }
+
+    def _everywhere(self, node: Node) -> dict[str, Var]:
+        if node.op == "publish" and not node.args[0].public:
+            return self._send(
+                self._private[node.args[0]], node, self._hosts, Message(optional=True)
+            )
+        if repeatable(node):
+            return {host: self._evaluate(node, host) for host in self._hosts}
+        value = self._evaluate(node, *self._announcer)
+        return self._send(value, node, self._hosts, Message(lazy=True, optional=True))
+
+    def _with_environment(self, host: str, function: Callable[..., Any], *args: Var) -> Var:
+        return self.script.compute(host, function, [self.script.environment(host), *args])
+
+    def _checked(self, node: Node, value: Var) -> Var:
+        def check(environment: Environment, array: np.ndarray) -> np.ndarray:
+            environment.check(node, array)
+            return array
+
+        unchecked = not isinstance(node.dtype, Fixed) or not node.dtype.checked
+        return value if unchecked else self._with_environment(value.host, check, value)
+
+    def _on_host(self, node: Node) -> Var:
+        (host,), script = node.placement.hosts, self.script
+        if node.op in ("argument", "load", "kept"):
+            return self._with_environment(host, lambda environment: environment.fetch(node))
+        if node.op == "cast":
+            value = self._checked(node, self._object(node.args[0], host))
+            return script.compute(host, partial(evaluate, node), [value])
+        if node.op != "identity":
+            return self._evaluate(node, host)
+        (source,) = node.args
+        if source.secret:
+            opened = transfer.reveal(self.share(source, source.placement), host)
+            return script.compute(host, partial(plaintext.decode_checked, node), [opened])
+        if source.placement == node.placement:
+            return self._private[source]
+        return self._send(self._private[source], node, [host], Message())[host]
+
+    def _on_shares(self, node: Node) -> None:
+        try:
+            if node.op in ("load", "kept"):
+                value: Share | Pending = self._fetch_shares(node)
+            elif node.op == "identity":
+                value = self._arrive(node.args[0], node.placement)
+            else:
+                value = RULES[node.op](self, node)
+            if isinstance(value, Pending) and not defers(self._graph, node):
+                value = self.settle(value, node)
+        except DTypeError as error:
+            raise DTypeError(f"{node.origin}: `{node.op}` of {node.dtype!r}: {error}") from None
+        if isinstance(value, Share):
+            value = value if value.shape == node.dims else value.broadcast(node.dims)
+            if self._watched and not (node.op in _PLAIN or OPS[node.op].moves):
+                for part in (value.c.left, value.e):
+                    self.script.probe(part.host, Probe(node), [part])
+        self._secret[node] = value
+
+    def _arrive(self, source: Node, placement: Placement) -> Share:
+        trio = self.trio(placement)
+        if source.secret:
+            x = self.share(source, source.placement)
+            return x if x.trio == trio else transfer.move(x, trio)
+        # Sharing is charged to the line that made the value, as revealing is to the recipient's.
+        self.script.origin = source.origin
+        value = self._private[source]
+        if source.op not in ("cast", "argument", "load"):
+            value = self._checked(source, value)
+        encode, ring = partial(plaintext.encode, dtype=source.dtype), Ring(source.dtype.ring)
+        return transfer.share(
+            trio, self.script.compute(value.host, encode, [value], ring, source.dims)
+        )
+
+    def _fetch_shares(self, node: Node) -> Share:
+        def fetch(host: str, which: int) -> Var:
+            def get(environment: Environment) -> np.ndarray:
+                return environment.fetch(node)[which]
+
+            environment, ring = self.script.environment(host), Ring(node.dtype.ring)
+            return self.script.compute(host, get, [environment], ring, node.dims)
+
+        return Share.held({host: (fetch(host, 0), fetch(host, 1)) for host in node.placement.hosts})
+
+    def _sink(self, node: Node) -> None:
+        value = node.args[-1]
+        held: dict[str, Sequence[Var]]
+        if node.op == "keep" and value.public:
+            held = {host: [self._object(value, host)] for host in self._hosts}
+        elif node.secret:
+            held = dict(self.share(value, node.placement).holdings())
+        else:
+            (host,) = node.placement.hosts
+            held = {host: [self._object(value, host)]}
+        for host, arrays in held.items():
+            self.script.effect(host, lambda env, *values: env.deliver(node, *values), arrays)
+
+    def _flatten(self, node: Node, like: Node) -> list[Var]:
+        """A value's arrays or objects, in the form that `like` has."""
+        if like.public:
+            return [self._object(node, host) for host in self._hosts]
+        if like.secret:
+            return list(self.share(node, like.placement).broadcast(like.dims).arrays())
+        return [self._object(node, like.placement.hosts[0])]
+
+    def _define(self, node: Node, flat: Sequence[Var]) -> None:
+        if node.public:
+            self._public[node] = dict(zip(self._hosts, flat, strict=True))
+        elif node.secret:
+            self._secret[node] = Share.of(flat)
+        else:
+            (self._private[node],) = flat
+
+    def _clock(self, node: Node) -> None:
+        key = node.attrs["label"], frozenset(node.args)
+        if key not in self._barriers:
+            flat = [x for arg in node.args for x in self._flatten(arg, arg)]
+            self._barriers[key] = self.script.barrier(key[0], flat)
+        first = self._flatten(node.args[0], node)
+        self._define(node, [self.script.after(self._barriers[key], x) for x in first])
+
+    def _loop(self, node: Node) -> None:
+        counter, carries, following, stacked = LoopParts.of(node.args, node.attrs["carries"])
+        initial = [self._flatten(carry.args[1], carry) for carry in carries]
+        loop = Loop(self.script, node.attrs["steps"])
+        self._define(counter, [loop.counter(host) for host in self._hosts])
+        for carry, flat in zip(carries, initial, strict=True):
+            self._define(carry, [loop.carry(x) for x in flat])
+        self.body(counter)
+        self.script.origin = node.origin
+        after = [self._flatten(x, carry) for x, carry in zip(following, carries, strict=True)]
+        rows = [self._flatten(x, x) for x in stacked]
+        ends = iter(loop.close([x for flat in after for x in flat], [x for r in rows for x in r]))
+        results = [[next(ends) for _ in flat] for flat in (*after, *rows)]
+        for result in self._graph.users[node]:
+            flat = results[result.attrs["index"]]
+            if result.attrs["index"] >= len(carries) and not result.secret:
+                flat = [self.script.compute(x.host, partial(_stack, result), [x]) for x in flat]
+            self._define(result, flat)
+
+
+def _stack(result: Node, rows: list[np.ndarray]) -> np.ndarray:
+    return np.stack(rows) if rows else np.zeros(result.shape or (0,), result.dtype.storage)

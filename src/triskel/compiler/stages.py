@@ -1,0 +1,144 @@
+"""Running a program in stages, when some of its shapes are known only at run time.
+
+A host needs no shapes for its own work. But a plan fixes the length of every message, so a shape
+must be announced before a value leaves its host. A stage runs what such values depend on; the
+rest of the program is then rebuilt with their shapes, and checked again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from triskel import dtypes
+from triskel.compiler.lower import lower
+from triskel.compiler.passes import prepare
+from triskel.compiler.schedule import Schedule, schedule
+from triskel.errors import UnknownShapeError
+from triskel.graph.build import constant, make, remake
+from triskel.graph.node import Graph, Node, Shape, ancestors
+
+
+def _needs_shapes(node: Node) -> bool:
+    if node.op == "load":
+        return node.secret and node.shape is None
+    if node.op in ("shape", "publish") and node.args[0].shape is None:
+        return True
+    if node.op == "identity" and node.args[0].placement != node.placement:
+        return node.shape is None
+    return node.shape is None and (node.public or node.secret)
+
+
+def unknown_shapes(graph: Graph) -> list[Node]:
+    """The first nodes whose shapes, or public values, the rest of the graph waits for."""
+    blocked: set[Node] = set()
+    wanted: dict[Node, None] = {}
+    for node in graph.nodes:
+        if any(arg in blocked for arg in node.args):
+            blocked.add(node)
+        elif _needs_shapes(node):
+            blocked.add(node)
+            wanted |= dict.fromkeys(_causes(node))
+    return list(wanted)
+
+
+def _causes(node: Node) -> list[Node]:
+    """What leaves a node's shape unknown, outside all loops."""
+    causes, seen, stack = [], set(), [node]
+    while stack:
+        user = stack.pop()
+        args = [arg for arg in user.args if arg.shape is None]
+        if user.op == "result":
+            args = [arg for arg in user.args[0].args if arg.shape is None]
+        args = args or [arg for arg in user.args[1:] if arg.public and arg.value is None]
+        if user.op == "load":
+            causes.append(user)
+        elif not args or any(arg.scope and arg.shape is not None for arg in args):
+            raise UnknownShapeError(
+                f"{user.origin}: A shape may not change from one turn of a loop to the next. "
+                "Keep every row, and use `where`."
+            )
+        for arg in args:
+            if arg not in seen:
+                seen.add(arg)
+                (stack if arg.scope else causes).append(arg)
+    return causes
+
+
+class Stage:
+    """The part of a program that can run now."""
+
+    def __init__(self, graph: Graph, *, watched: bool, first_slot: int = 0) -> None:
+        self._whole, self._watched = prepare(graph), watched
+        self.hosts = graph.hosts
+        wanted = unknown_shapes(self._whole)
+        #: The values that this stage leaves for the next, by slot. None if it is the last.
+        self.kept = dict(enumerate(_to_keep(self._whole, wanted), first_slot))
+        #: The slots whose hosts announce their shapes.
+        self.announced = [slot for slot, x in self.kept.items() if x in wanted and not x.public]
+        keeps = [make("keep", [x], x.placement, x.origin, slot=i) for i, x in self.kept.items()]
+        self.graph = Graph(keeps) if keeps else self._whole
+        self._last: tuple[Any, Stage] | None = None
+
+    @cached_property
+    def plan(self) -> Schedule:
+        return schedule(lower(self.graph, hosts=self.hosts, watched=self._watched).root)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of the plan: parties whose plans differ in one mask would compute garbage."""
+        digest = hashlib.sha256()
+        for block in self.plan.walk():
+            for at in block.rounds:
+                steps = [*at.steps, *(send for sends in at.frames.values() for send in sends)]
+                numbers = [x.detail for x in steps if type(x.detail) is int]
+                layout = [(x.op, x.host, x.ring and x.ring.bits, x.shape) for x in steps]
+                digest.update(repr((layout, numbers)).encode())
+                for step in steps:
+                    if isinstance(step.detail, np.ndarray):
+                        digest.update(step.detail.tobytes())
+        return digest.digest()
+
+    def following(self, shapes: Mapping[int, Shape], values: Mapping[int, Any]) -> Stage:
+        """The next stage, given the announced shapes and this host's kept values."""
+        public = {slot: values[slot] for slot, node in self.kept.items() if node.public}
+        key = sorted(shapes.items()), [(x.shape, x.tobytes()) for x in public.values()]
+        if (last := self._last) and last[0] == key:
+            return last[1]
+        new: dict[Node, Node] = {}
+        for slot, x in self.kept.items():
+            where, shape = (x.placement, x.origin), shapes.get(slot, x.shape)
+            if x.public:
+                new[x] = constant(public[slot], x.dtype, *where)
+            else:
+                new[x] = make("kept", [], *where, slot=slot, dtype=x.dtype, shape=shape)
+        for node in self._whole.nodes:
+            if node not in new:
+                new[node] = remake(node, [new[arg] for arg in node.args])
+        rest = Graph(new[root] for root in self._whole.roots)
+        stage = Stage(rest, watched=self._watched, first_slot=max(self.kept) + 1)
+        stage.hosts = self.hosts
+        self._last = key, stage
+        return stage
+
+
+def _to_keep(graph: Graph, wanted: list[Node]) -> list[Node]:
+    """The wanted nodes, and those of their ancestors that the rest of the graph uses too."""
+    if not wanted:
+        return []
+    done = set(ancestors(wanted))
+    done |= {user for node in done if node.op == "loop" for user in graph.users[node]}
+    kept, needed = dict.fromkeys(wanted), set(graph.roots)
+    for node in reversed(graph.nodes):
+        if node not in needed or node in kept:
+            continue
+        cheap = node.public and node.op not in ("publish", "shape", "result")
+        if node in done and not (node.scope or cheap or node.dtype == dtypes.unit):
+            kept[node] = None
+        else:
+            needed.update(node.args)
+    return list(kept)

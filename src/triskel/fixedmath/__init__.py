@@ -1,0 +1,1 @@
+"""Numbers on shares: casts, scaling, comparisons and non-linear functions."""

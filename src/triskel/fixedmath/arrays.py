@@ -1,0 +1,73 @@
+"""Rearranging and adding up the elements of a secret, which each party does alone."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from triskel.kernels.words import summed
+from triskel.protocols.script import Shape, Var
+from triskel.protocols.shares import Parts, Share
+
+Form = TypeVar("Form", Share, Parts)
+
+
+def viewed(x: Form, view: Callable[[np.ndarray], np.ndarray]) -> Form:
+    return x.map(lambda y: y.rearranged(view))
+
+
+def rows(x: Form, start: int | None, stop: int | None = None, step: int | None = None) -> Form:
+    return viewed(x, lambda y: y[start:stop:step])
+
+
+def joined(pieces: Sequence[Share], axis: int = 0) -> Share:
+    shape = np.concatenate([np.empty(x.shape, np.dtype([])) for x in pieces], axis).shape
+
+    def join(first: Var, *others: Var) -> Var:
+        return first.apply(lambda *arrays: np.concatenate(arrays, axis), shape, *others)
+
+    return pieces[0].map(join, *pieces[1:])
+
+
+def added(x: Form, add_up: Callable[..., np.ndarray], shape: Shape) -> Form:
+    """Apply a function that only adds elements up."""
+    return x.map(lambda y: y.apply(lambda words: summed(add_up, words), shape))
+
+
+def axes_of(axis: Any, shape: Shape) -> tuple[int, ...]:
+    return tuple(range(len(shape))) if axis is None else normalize_axis_tuple(axis, len(shape))
+
+
+def count(axis: Any, shape: Shape) -> int:
+    """How many elements a reduction takes for each result."""
+    return math.prod(shape[i] for i in axes_of(axis, shape))
+
+
+def total(x: Form, axis: Any) -> Form:
+    """The sum, with the summed axes kept."""
+    axes = axes_of(axis, x.shape)
+    shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
+    if shape == x.shape:
+        return x
+    return added(x, lambda y: np.add.reduce(y, axes, y.dtype, keepdims=True), shape)
+
+
+def leading(x: Share, axis: Any) -> Share:
+    """The axes moved to the front and made one."""
+    axes = axes_of(axis, x.shape)
+    front = viewed(x, lambda y: np.moveaxis(y, axes, range(len(axes))))
+    return front.reshape((count(axis, x.shape), *front.shape[len(axes) :]))
+
+
+def fold(
+    columns: Sequence[Share], combine: Callable[[list[Share], list[Share]], Sequence[Share]]
+) -> list[Share]:
+    """Combine neighbouring rows, in order, until one is left: log2(n) calls of `combine`."""
+    while (n := columns[0].shape[0]) > 1:
+        pairs = combine(*([rows(x, start, n - n % 2, 2) for x in columns] for start in (0, 1)))
+        if n % 2:
+            pairs = [joined([y, rows(x, -1)]) for x, y in zip(columns, pairs, strict=True)]
+        columns = pairs
+    return [x[0] for x in columns]

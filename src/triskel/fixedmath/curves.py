@@ -1,0 +1,134 @@
+"""Functions that a table covers: activations, the exponential, sine and cosine.
+
+Each is right to a few steps times max(1, |result|) over the whole range of its type.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from triskel.dtypes import Fixed
+from triskel.fixedmath.formats import ROOM, Known, Pending, Real, ring_for, times
+from triskel.fixedmath.piecewise import Cut, evaluate, horner
+from triskel.fixedmath.scaling import scale
+from triskel.fixedmath.tables import Function, fit, length_for, mp, whole
+from triskel.protocols.lookup import SIZES, lookup
+from triskel.protocols.multiply import times_known
+from triskel.protocols.script import Ring, Var
+from triskel.protocols.shares import Share
+
+
+def _sigmoid(x: Any) -> Any:
+    return 1 / (1 + mp.exp(-x))
+
+
+def _gelu(x: Any) -> Any:
+    return x * mp.ncdf(x)
+
+
+def _gelu_tanh(x: Any) -> Any:
+    return x * _sigmoid(mp.sqrt(8 / mp.pi) * (x + mp.mpf("0.044715") * x**3))
+
+
+def _softplus(x: Any) -> Any:
+    return mp.log(1 + mp.exp(x))
+
+
+def _flattening(function: Function, low: int, high: int | None) -> Callable[[Real], Share]:
+    """A function that tends to `low` and to `high`, or to x if that is None, at one rate."""
+
+    def run(x: Real) -> Share:
+        out, reach = x.type, 1
+        length = length_for(out.frac)
+        # The last piece but one must already be flat.
+        while abs(function(mp.ldexp(4 - length, reach) / length) - low) > mp.ldexp(
+            1, -out.frac - 1
+        ):
+            reach += 1
+        fineness, pieces = length.bit_length() - 2 - reach, range(-length // 2, length // 2)
+        cut = Cut(x, fineness)
+        middle = evaluate(cut, fit(function, fineness, pieces, length, out.frac), out)
+        tail = x.share if high is None else _filled(x, high << out.frac, out)
+        return cut.clamp(pieces, middle, _filled(x, low << out.frac, out), tail)
+
+    return run
+
+
+def _filled(like: Real, steps: int, out: Fixed) -> Share:
+    return Share.filled(like.share.trio, Ring(out.ring), like.share.shape, steps)
+
+
+sigmoid = _flattening(_sigmoid, 0, 1)
+tanh = _flattening(mp.tanh, -1, 1)
+erf = _flattening(mp.erf, -1, 1)
+gelu = _flattening(_gelu, 0, None)
+gelu_tanh = _flattening(_gelu_tanh, 0, None)
+softplus = _flattening(_softplus, 0, None)
+
+
+def _sine_of_turns(x: Any) -> Any:
+    return mp.sinpi(2 * x)
+
+
+def sine(x: Real, quarter_turns: int = 0) -> Share:
+    """The table's index wraps round, as the function does."""
+    out, length = x.type, length_for(x.type.frac)
+    frac = max(out.frac + 4, length.bit_length())
+    turns = replace(out, ring=ring_for(min(ROOM, out.whole + frac + 2), out.ring).bits, frac=frac)
+    factor = Known.of(x.share.trio.script, 1 / (2 * math.pi))
+    angle = scale(x.pending(frac), factor, turns).settle(turns).plus(quarter_turns << frac - 2)
+    fineness = length.bit_length() - 1
+    table = fit(_sine_of_turns, fineness, range(length), length, out.frac)
+    return evaluate(Cut(Real(angle, turns), fineness), table, out)
+
+
+def exp(x: Real, out: Fixed, *, at_most_zero: bool = False) -> Share:
+    """e^x = e^(index / 2) e^(m / 2) e^(r / 2): one entry of a table, and two local factors.
+
+    Beyond the range of `out` it gives a value just outside the type, which no recipient accepts.
+    """
+    top = 0 if at_most_zero else out.whole
+    pieces = range(int(-2 * (out.frac + 2) * mp.ln2) - 1, int(2 * top * mp.ln2) + 2)
+    coarse = min(out.frac + 1, (ROOM - 1 - top) // 2)
+    fine = min(out.frac + 2, ROOM - 1 - top - coarse)
+    bound = min(ROOM - 1, top + 2 + coarse + fine)
+    ring = ring_for(max(bound + 1, 2 * fine + 7))
+
+    cut = Cut(x, 1)
+    near_one = _exp_of_rest(cut, replace(out, ring=ring.bits, whole=1, frac=fine))
+    (entry,) = lookup(cut.index, [_exp_table(pieces, coarse)], ring)
+    middle = times(entry, near_one, coarse + fine - out.frac, bound).settle(out)
+    beyond = None if at_most_zero else _filled(x, 3 << out.whole + out.frac - 1, out)
+    return cut.clamp(pieces, middle, _filled(x, 0, out), beyond)
+
+
+@functools.cache
+def _exp_table(pieces: range, frac: int) -> list[int]:
+    column = [0] * next(size for size in SIZES if size >= len(pieces))
+    for piece in pieces:
+        column[piece % len(column)] = whole(mp.exp(mp.mpf(piece) / 2), frac)
+    return column
+
+
+def _exp_of_rest(cut: Cut, out: Fixed) -> Share:
+    """e^(u / 2) by Taylor's series. Each of m and r, and an exact u, is at most 1/2 in size."""
+    frac, ring = min(out.frac + 3, ROOM // 2 - 1), Ring(out.ring)
+    series = [1 << frac]
+    while series[-1] >> len(series):
+        series.append(whole(1 / mp.ldexp(mp.factorial(len(series)), len(series)), frac))
+    if cut.exact:
+        u, working = cut.settle(), replace(out, frac=frac)
+        constants = [Share.filled(u.trio, ring, u.shape, term) for term in series]
+        return Real(horner(constants, u, cut.frac, working), working).pending(out.frac).settle(out)
+
+    def local(rest: Var) -> Var:
+        total = rest.filled(series[-1])
+        for term in reversed(series[:-1]):
+            total = (total * rest).shift_signed(frac) + term
+        return total
+
+    factors = cut.remainders(ring, frac).map(local)
+    product = times_known(Share.common(factors.trio, factors.c), factors.e)
+    return Pending(product, 2 * frac - out.frac, 2 * frac + 1).settle(out)

@@ -1,0 +1,143 @@
+"""The forms that a number takes between two protocols."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from triskel.dtypes import RINGS, Fixed
+from triskel.errors import DTypeError
+from triskel.kernels import words
+from triskel.protocols.multiply import Bilinear, doubled_product
+from triskel.protocols.script import Ring, Script, Shape, Var
+from triskel.protocols.shares import Both, Parts, Share, Trio, reshare
+from triskel.protocols.truncate import truncate, widen
+
+#: The most bits that a number may have if it is to be truncated in the widest ring.
+ROOM = RINGS[-1] - 2
+
+
+def ring_for(bound: int, least: int = 64) -> Ring:
+    """The narrowest ring in which numbers below 2^bound can be truncated."""
+    if bound > ROOM:
+        raise DTypeError("This op needs more than 128 bits on the way. Use a type with fewer bits.")
+    return Ring(next(bits for bits in RINGS if bits >= max(bound + 2, least)))
+
+
+def moved(x: Share, ring: Ring) -> Share:
+    """The same number in another ring. It must leave two bits of its own ring unused."""
+    return x.narrow(ring) if ring.bits <= x.ring.bits else reshare(widen(x, ring))
+
+
+def bounded(dtype: Fixed) -> Fixed:
+    """A type whose integer bits can be relied on. Moose's may hold more than they say."""
+    if dtype.checked:
+        return dtype
+    whole = max(dtype.whole, min(64 - dtype.frac, ROOM - 1 - 2 * dtype.frac))
+    return replace(dtype, whole=whole, checked=True)
+
+
+class Real(NamedTuple):
+    """A secret fixed-point number. Its type need not leave room for a product."""
+
+    share: Share
+    type: Fixed
+
+    @property
+    def bound(self) -> int:
+        return self.type.whole + self.type.frac
+
+    def pending(self, frac: int) -> Pending:
+        """On its way to a type with `frac` fraction bits."""
+        return Pending(self.share.parts, self.type.frac - frac, self.bound, self.share)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A number that awaits its truncation: parts / 2^shift steps, with |parts| < 2^bound."""
+
+    parts: Parts
+    shift: int
+    bound: int
+    #: The parts as a replicated secret, if they are one already.
+    share: Share | None = None
+
+    def settle(self, out: Fixed) -> Share:
+        ring, most = Ring(out.ring), self.parts.ring.bits - 2
+        if self.shift <= 0:
+            return moved(self.share or reshare(self.parts), ring) << -self.shift
+        x = truncate(self.parts, min(self.shift, most), ring, exact=out.exact)
+        return x if self.shift <= most else Pending(x.parts, self.shift - most, 1).settle(out)
+
+
+def times(x: Share, y: Share, shift: int, bound: int, how: Bilinear = Var.__mul__) -> Pending:
+    """x * y / 2^shift, where |x * y| < 2^bound, in a ring that holds that."""
+    ring = ring_for(bound + 1, min(x.ring.bits, y.ring.bits))
+    return Pending(doubled_product(moved(x, ring), moved(y, ring), how), shift + 1, bound + 1)
+
+
+def _itself(x: np.ndarray) -> np.ndarray:
+    return x
+
+
+@dataclass(frozen=True)
+class Known:
+    """A public array: a constant `value`, or `finish` of what each host computes in the run."""
+
+    script: Script
+    shape: Shape
+    value: np.ndarray | None
+    source: Callable[[str], Var] | None = None
+    finish: Callable[[np.ndarray], np.ndarray] = _itself
+    _words: dict[int, np.ndarray] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, script: Script, value: np.ndarray | float) -> Known:
+        return cls(script, np.shape(value), np.asarray(value))
+
+    def map(self, function: Callable[..., np.ndarray], shape: Shape | None = None) -> Known:
+        """Apply a function that gives the same bits on every CPU."""
+        if self.value is not None:
+            with np.errstate(all="ignore"):
+                return Known.of(self.script, function(self.value))
+        shape = self.shape if shape is None else shape
+        return replace(self, shape=shape, finish=lambda x: function(self.finish(x)))
+
+    def steps(self, frac: int) -> Known:
+        """The nearest whole numbers of steps of 2^-frac."""
+        return self.map(lambda x: np.rint(np.ldexp(x, frac)))
+
+    def on(self, host: str) -> Var:
+        """The array as a Python object on one host."""
+        if self.source is None:
+            return self.script.compute(host, lambda: self.value)
+        return self.script.compute(host, self.finish, [self.source(host)])
+
+    def words(self, host: str, ring: Ring) -> Var:
+        """These whole numbers as ring elements, on one host."""
+        if self.value is None:
+            assert self.source is not None
+
+            def encode(x: np.ndarray) -> np.ndarray:
+                with np.errstate(all="ignore"):
+                    return _encode(np.asarray(self.finish(x)), ring)
+
+            return self.script.compute(host, encode, (self.source(host),), ring, self.shape)
+        if ring.word not in self._words:
+            self._words[ring.word] = np.array(_encode(self.value, ring), order="C")
+        array = self._words[ring.word]
+        if (array == (first := array.reshape(-1)[:1])).all():
+            return self.script.fill(host, ring, self.shape, int(sum(words.to_integers(first))))
+        return self.script.constant(host, ring, array)
+
+    def shared(self, trio: Trio, ring: Ring) -> Share:
+        return Share.common(trio, Both(*(self.words(host, ring) for host in trio.others)))
+
+
+def _encode(x: np.ndarray, ring: Ring) -> np.ndarray:
+    if x.dtype.kind != "f":
+        return words.from_integers(x, ring.word)
+    return words.from_floats(x if np.isfinite(x).all() else np.nan_to_num(x), ring.word)

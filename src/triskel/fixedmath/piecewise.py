@@ -1,0 +1,126 @@
+"""Evaluating a table of polynomial pieces at a secret, in three rounds whatever the degree.
+
+Cutting c and e at the same bit cuts x = c + e into a piece's index and a remainder u = m + r, of
+which left and right know m and the dealer knows r. They look the piece's coefficients up, and
+expand it in powers of r with coefficients that are linear in theirs. The dealer shares the powers.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from triskel.dtypes import Fixed
+from triskel.fixedmath.formats import ROOM, Pending, Real, moved, ring_for, times
+from triskel.fixedmath.tables import Table
+from triskel.protocols.compare import negative
+from triskel.protocols.lookup import SIZES, lookup, lookup_signed
+from triskel.protocols.multiply import times_bit, times_known
+from triskel.protocols.script import Ring, Var
+from triskel.protocols.shares import Parts, Share, Split, reshare
+from triskel.protocols.truncate import truncate
+
+#: Rounding every coefficient then costs half a step in all.
+_GUARD = 2
+_INDEX_BITS = SIZES[-1].bit_length()
+
+
+class Cut:
+    """x = (index + u) / 2^fineness, with |u| <= 1.
+
+    The cut is free unless x rounds to nearest. It must then not depend on the shares, or the
+    result would differ from run to run.
+    """
+
+    def __init__(self, x: Real, fineness: int) -> None:
+        self._whole = x.type.whole + fineness
+        self._width = max(self._whole, _INDEX_BITS) + 2
+        #: The fraction bits of u.
+        self.frac = x.type.frac - fineness
+        share, self.exact = x.share, x.type.exact
+        if self.frac < 1:
+            share = moved(share, ring_for(self._width + 1, x.type.ring)) << 1 - self.frac
+            self.frac = 1
+        self._width = min(self._width, share.ring.bits - self.frac)
+        self._x, self._rest = share, None
+        if self.exact:
+            self.settle()
+        else:
+            self.index = share.split.map(lambda y: y.field(self.frac, self._width)).plus(1)
+
+    def settle(self) -> Share:
+        """Cut by a truncation, which gives u as a replicated secret. It sets `index` anew."""
+        if self._rest is None:
+            index = truncate(self._x.parts, self.frac, self._x.ring, exact=self.exact)
+            self.index, self._rest = index.split, self._x - (index << self.frac)
+        return self._rest
+
+    def remainders(self, ring: Ring, frac: int) -> Split:
+        """m and r, each in [-1/2, 1/2), with so many fraction bits."""
+        bits = min(frac, self.frac)
+
+        def remainder(y: Var) -> Var:
+            return (y.field(self.frac - bits, bits).to(ring) << frac - bits) - (1 << frac - 1)
+
+        return self._x.split.map(remainder)
+
+    def clamp(self, pieces: range, middle: Share, low: Share | None, high: Share | None) -> Share:
+        """`middle` on these pieces, `low` before them and `high` after; None if x is never there."""
+        reach = 1 << max(self._whole, 0)
+        tails = []
+        if low and pieces.start > -reach:
+            tails.append((negative(self.index.plus(-pieces.start), self._width), low))
+        if high and pieces.stop <= reach:
+            tails.append((negative(self.index.plus(-pieces.stop), self._width).plus(1), high))
+        if not tails:
+            return middle
+        inside = sum((bit for bit, _ in tails[1:]), tails[0][0]).plus(1)
+        parts = times_bit(inside, middle)
+        for bit, value in tails:
+            if not all(array.is_zero for array in value.arrays()):
+                parts += times_bit(bit, value)
+        return reshare(parts)
+
+
+def evaluate(cut: Cut, table: Table, out: Fixed) -> Share:
+    """The table's function, to 2 steps of `out`.
+
+    Cost: a bit for each piece, 3k bits for each coefficient, and a truncation; 3 rounds.
+    """
+    fine = out.frac + _GUARD
+    slope = table.size_bits(1) if len(table.columns) > 1 else -fine
+    frac = max(1, fine + slope)  # Of m and r.
+    bound = max(table.size_bits(), 0) + fine + 2 * frac
+    if cut.exact or bound > ROOM:
+        u = cut.settle()
+        ring = ring_for(min(ROOM, bound - 2 * frac + cut.frac + 1))
+        coefficients = lookup(cut.index, table.rounded(fine), ring)
+        working = replace(out, ring=ring.bits, whole=max(table.size_bits(), 0), frac=fine)
+        return (
+            Real(horner(coefficients, u, cut.frac, working), working).pending(out.frac).settle(out)
+        )
+
+    ring = ring_for(bound)
+    signed, sign = lookup_signed(cut.index, table.rounded(fine), ring)
+    rests = cut.remainders(ring, frac)
+    m = [rests.c.map(lambda y: y.filled(1 << frac)), rests.c]
+    r = [rests.e.filled(1 << frac), rests.e]
+    while len(m) < len(signed):
+        m.append((m[-1] * m[1]).map(lambda y: y.shift_signed(frac)))
+        r.append((r[-1] * r[1]).shift_signed(frac))
+    terms = []
+    for power in range(len(signed)):
+        products = [a.halves * m[n] * math.comb(power + n, n) for n, a in enumerate(signed[power:])]
+        coefficient = reshare(Parts.between(cut.index.trio, sum(products[1:], products[0])))
+        terms.append(times_known(coefficient, sign * r[power]))
+    return Pending(sum(terms[1:], terms[0]), _GUARD + 2 * frac, bound).settle(out)
+
+
+def horner(coefficients: Sequence[Share], u: Share, frac: int, working: Fixed) -> Share:
+    """A polynomial, lowest power first, at |u| <= 1 with `frac` fraction bits. 2 rounds a degree."""
+    bound = working.whole + working.frac
+    if (excess := bound + frac + 1 - ROOM) > 0:
+        u, frac = Pending(u.parts, excess, frac).settle(working), frac - excess
+    u, total = moved(u, Ring(working.ring)), coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = times(total, u, frac, bound + frac).settle(working) + coefficient
+    return total

@@ -1,0 +1,150 @@
+"""Division, roots and logarithms, which first scale x by a power of two to lie near 1.
+
+Outside their domains they give fixed values: 1/0 = 0, the roots of x <= 0 are 0, and the logarithm
+of x <= 0 is that of half a step.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from triskel.dtypes import Fixed
+from triskel.fixedmath.formats import ROOM, Known, Real, ring_for, times
+from triskel.fixedmath.order import is_negative, kept
+from triskel.fixedmath.piecewise import Cut, evaluate
+from triskel.fixedmath.scaling import scale
+from triskel.fixedmath.tables import PRECISION, Function, fit, length_for, mp, whole
+from triskel.protocols.compare import leading_bit
+from triskel.protocols.lookup import SIZES, lookup
+from triskel.protocols.multiply import bit_to_number, product
+from triskel.protocols.script import Ring
+from triskel.protocols.shares import Share, reshare
+
+_GUARD = 2
+#: A table's entry for an exponent p, and for the sign of x.
+Entry = Callable[[int, int], int]
+
+
+def _inverse(x: Any) -> Any:
+    return 1 / x
+
+
+def _inverse_root(x: Any) -> Any:
+    return 1 / mp.sqrt(x)
+
+
+def _log2(x: Any) -> Any:
+    return mp.log(x) / mp.ln2
+
+
+def _normalize(
+    x: Real, entries: list[Entry], ring: Ring, *, signed: bool
+) -> tuple[Real, list[Share]]:
+    """An m in [1/2, 2) with |x| = m 2^p, and the entries for p.
+
+    m is 0 if x is 0, or if x is negative and not `signed`; p is then that of one step.
+    """
+    bound, frac, sign = x.bound, x.type.frac, is_negative(x.share, x.type)
+    size = x.share - (kept(sign, x.share) << 1) if signed else x.share
+    digits = leading_bit(size.split, bound + 1)
+    length = max(SIZES[0], 2 << len(digits))
+    index_ring = Ring(length.bit_length() - 1)
+    terms = [bit_to_number(bit, index_ring) << i for i, bit in enumerate([*digits, sign])]
+    index = reshare(sum(terms[1:], terms[0])).split
+
+    def column(entry: Entry) -> tuple[int, ...]:
+        half = range(1 << len(digits))
+        positive = [entry(min(j, bound) - frac, 1) for j in half]
+        negative = [entry(min(j, bound) - frac, -1) if signed else entry(-frac, 0) for j in half]
+        return (*positive, *negative, *[0] * (length - 2 * len(half)))
+
+    columns = [column(entry) for entry in (lambda p, s: s << x.type.whole - p, *entries)]
+    distinct = list(dict.fromkeys(columns))
+    ring = Ring(max(ring.bits, ring_for(bound + 1, 32).bits))
+    found = dict(zip(distinct, lookup(index, distinct, ring), strict=True))
+    factor = found[columns[0]].narrow(Ring(min(ring.bits, x.share.ring.bits)))
+    m = reshare(product(x.share.narrow(factor.ring), factor))
+    unit = replace(x.type, ring=m.ring.bits, whole=1, frac=bound)
+    return Real(m, unit), [found[each] for each in columns[1:]]
+
+
+def _near_one(m: Real, function: Function, out: Fixed, at_zero: Any = 0) -> Share:
+    length = length_for(out.frac)
+    fineness, pieces = length.bit_length() - 3, range(length // 8, length // 2 + 1)
+    table = fit(function, fineness, pieces, length, out.frac, whole(at_zero, PRECISION))
+    return evaluate(Cut(m, fineness), table, out)
+
+
+def _power_of_two(p: int) -> int:
+    return 1 << p if p >= 0 else 0
+
+
+def reciprocal(x: Real, out: Fixed, numerator: float = 1, *, signed: bool = True) -> Share:
+    """numerator / x. A public numerator keeps its precision, however large or small it is."""
+    mantissa, exponent = math.frexp(numerator)
+    mantissa, exponent = 2 * mantissa, exponent - 1
+    fine = max(1, min(out.frac + _GUARD, ROOM - 1 - out.whole - out.frac))
+    # With all of x's integer bits, the factor that scaled x serves again.
+    frac = x.type.whole if fine + x.bound + 4 <= ROOM else min(x.type.whole, out.frac + exponent)
+    bound = min(ROOM - 1, fine + frac + x.type.frac + 3)
+    ring = ring_for(bound + 1)
+    m, (factor,) = _normalize(x, [lambda p, s: s * _power_of_two(frac - p)], ring, signed=signed)
+    working = replace(out, ring=ring.bits, whole=3, frac=fine)
+    y = Real(_near_one(m, _inverse, working), working).pending(fine)
+    if mantissa != 1:
+        y = scale(y, Known.of(m.share.trio.script, mantissa), working)
+    return times(y.settle(working), factor, fine + frac - exponent - out.frac, bound).settle(out)
+
+
+def reciprocal_of_count(x: Real, most: int, out: Fixed) -> Share:
+    """1 / x for x from 1 to `most`, and 0 for 0. A short range needs no scaling."""
+    fineness = SIZES[-1].bit_length() - 1 - (most + 1).bit_length()
+    if fineness < 3:
+        return reciprocal(x, out, signed=False)
+    pieces = range((1 << fineness) - 1, (most << fineness) + 2)
+    return evaluate(Cut(x, fineness), fit(_inverse, fineness, pieces, SIZES[-1], out.frac), out)
+
+
+def divide(x: Real, y: Real) -> Share:
+    """(x / 2^p) (1 / m), in their common type: neither factor loses bits or outgrows the result."""
+    out, fits = x.type, x.bound
+    fine, stride = min(out.frac + _GUARD, ROOM - 1 - fits), max(1, min(out.whole, ROOM - 2 - fits))
+
+    def entry(done: int) -> Entry:
+        """One factor shifts right by at most `stride` bits, so a wide type takes several."""
+        if done:
+            return lambda p, _: 1 << stride - int(np.clip(p - done, 0, stride))
+        return lambda p, s: s << stride - min(p, stride)
+
+    ring = ring_for(fits + max(stride + 2, fine + 1))
+    entries = [entry(done) for done in range(0, max(out.whole, 1), stride)]
+    m, factors = _normalize(y, entries, ring, signed=True)
+    working, share = replace(out, ring=ring.bits), x.share
+    for factor in factors:
+        share = times(share, factor, stride, fits + stride + 1).settle(working)
+    inverse = _near_one(m, _inverse, replace(working, frac=fine))
+    return times(share, inverse, fine, fits + fine).settle(out)
+
+
+def root(x: Real, out: Fixed, *, inverse: bool = False) -> Share:
+    """The square root of x, or one over that."""
+    top = min(out.whole, (x.type.frac if inverse else x.type.whole) // 2 + 1) + 1
+    fine = min(out.frac + _GUARD, (ROOM - 1 - top) // 2)
+    ring = ring_for(top + 2 * fine + 1)
+
+    def entry(p: int, _: int) -> int:
+        return whole(mp.sqrt(mp.ldexp(1, -p if inverse else p)), fine)
+
+    m, (factor,) = _normalize(x, [entry], ring, signed=False)
+    y = _near_one(m, _inverse_root if inverse else mp.sqrt, replace(out, ring=ring.bits, frac=fine))
+    return times(y, factor, 2 * fine - out.frac, top + 2 * fine).settle(out)
+
+
+def log(x: Real, out: Fixed, *, base_two: bool = False) -> Share:
+    function, unit = (_log2, mp.mpf(1)) if base_two else (mp.log, +mp.ln2)
+    ring = Ring(out.ring)
+    m, (offset,) = _normalize(x, [lambda p, _: whole(p * unit, out.frac)], ring, signed=False)
+    return _near_one(m, function, out, -unit) + offset.narrow(ring)

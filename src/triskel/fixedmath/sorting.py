@@ -1,0 +1,64 @@
+"""Stable sorting: find each entry's position on shares, and move it there behind a shuffle."""
+
+import numpy as np
+
+from triskel.dtypes import DType
+from triskel.fixedmath import order
+from triskel.fixedmath.arrays import added, viewed
+from triskel.fixedmath.formats import Known
+from triskel.protocols.bits import decompose
+from triskel.protocols.loops import Loop
+from triskel.protocols.multiply import bit_to_number, times_bit
+from triskel.protocols.script import Ring
+from triskel.protocols.shares import Share, reshare
+from triskel.protocols.shuffle import place
+
+#: Up to this length, comparing all pairs sends less than a radix sort, in far fewer rounds.
+_ALL_PAIRS = 64
+
+
+def sort_by(x: Share, keys: Share, dtype: DType) -> Share:
+    """x along its last axis, in the order of the keys."""
+    n = keys.shape[-1]
+    if n < 2 or not x.e.size:
+        return x
+    ring = Ring(n.bit_length())
+    if n <= _ALL_PAIRS:
+        return place([x], _ranks(keys, dtype, ring))[0]
+    # The radix sort gives, for each position, the entry that belongs there: the inverse of a rank.
+    numbers = Known.of(x.trio.script, np.arange(n)).shared(x.trio, ring).broadcast(keys.shape)
+    return place([x], *place([numbers], _radix_sort(numbers, keys, dtype)))[0]
+
+
+def _ranks(keys: Share, dtype: DType, ring: Ring) -> Share:
+    n = keys.shape[-1]
+    earlier, later = np.triu_indices(n, 1)
+
+    def take(at: np.ndarray) -> Share:
+        return keys.map(lambda y: y.apply(lambda z: z[..., at], (*keys.shape[:-1], len(at))))
+
+    def tally(swaps: np.ndarray) -> np.ndarray:
+        table = np.zeros((*keys.shape, n), swaps.dtype)
+        table[..., earlier, later] = swaps
+        return table.sum(-1, swaps.dtype) - table.sum(-2, swaps.dtype)
+
+    swapped = bit_to_number(order.less(take(later), take(earlier), dtype), ring)
+    start = Known.of(keys.trio.script, np.arange(n)).shared(keys.trio, ring)
+    return reshare(added(swapped, tally, keys.shape)) + start
+
+
+def _radix_sort(x: Share, keys: Share, dtype: DType) -> Share:
+    """One stable split for each bit, lowest first. Source: Hamada et al., ePrint 2014/121."""
+    width, script, ring = order.width(dtype), x.trio.script, x.ring
+    digits = decompose(keys.plus(dtype.is_signed << width - 1), width)
+    numbers = Known.of(script, np.arange(x.shape[-1])).shared(x.trio, ring)
+
+    loop = Loop(script, width)
+    x, digits = x.map(loop.carry), digits.map(loop.carry)
+    bit = reshare(bit_to_number(digits[0], ring))
+    ones_so_far = added(bit, lambda y: np.cumsum(y, -1, y.dtype), bit.shape)
+    if_zero = numbers - ones_so_far
+    if_one = (ones_so_far - viewed(ones_so_far, lambda y: y[..., -1:])).plus(x.shape[-1] - 1)
+    rotated = digits.map(lambda y: y.apply(lambda z: np.roll(z, -1, 0), y.shape))
+    x, digits = place([x, rotated], if_zero + reshare(times_bit(digits[0], if_one - if_zero)))
+    return Share.of(loop.close([*x.arrays(), *digits.arrays()], [])[:6])

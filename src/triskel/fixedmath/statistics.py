@@ -1,0 +1,70 @@
+"""Means, variances and softmax, whose sums may be far larger than their type holds."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from triskel.dtypes import Fixed
+from triskel.fixedmath import curves, order, powers
+from triskel.fixedmath.arrays import axes_of, count, leading, total
+from triskel.fixedmath.formats import ROOM, Known, Pending, Real, moved, ring_for, times
+from triskel.fixedmath.scaling import scale
+from triskel.protocols.script import Ring
+from triskel.protocols.shares import Share
+
+
+def _scaled(x: Real, factor: float, out: Fixed) -> Pending:
+    return scale(x.pending(out.frac), Known.of(x.share.trio.script, factor), out)
+
+
+def mean(x: Real, axis: Any) -> Pending:
+    """The mean, with the axes kept."""
+    n = max(count(axis, x.share.shape), 1)
+    whole = min(x.type.whole + (n - 1).bit_length(), ROOM - 1 - x.type.frac)
+    ring = ring_for(whole + x.type.frac, x.type.ring)
+    summed = Real(total(moved(x.share, ring), axis), replace(x.type, ring=ring.bits, whole=whole))
+    return _scaled(summed, 1 / n, x.type)
+
+
+def spread(x: Real, axis: Any, ddof: int, *, root: bool) -> Share:
+    """The variance, or with `root` the standard deviation, with the axes kept."""
+    out, n = x.type, count(axis, x.share.shape)
+    whole = min((1 + root) * out.whole + n.bit_length(), ROOM - 1 - 2 * out.frac)
+    ring = ring_for(whole + 2 * out.frac + 1, out.ring)
+    deviation = moved(x.share - mean(x, axis).settle(out), ring)
+    squares = times(deviation, deviation, 0, whole + 2 * out.frac)
+    # A root magnifies what a small variance loses, so for one the sum keeps its low bits.
+    frac = max(out.frac, min(2 * out.frac, ROOM - 3 - whole)) if root else out.frac
+    working = replace(out, ring=ring.bits, whole=whole, frac=frac)
+    pending = Pending(total(squares.parts, axis), 1 + 2 * out.frac - frac, squares.bound)
+    summed, factor = Real(pending.settle(working), working), 1 / max(n - ddof, 1)
+    if root:
+        working = replace(out, ring=ring.bits, whole=whole // 2 + 1)
+        summed, factor = Real(powers.root(summed, working), working), math.sqrt(factor)
+    return _scaled(summed, factor, out).settle(out)
+
+
+def softmax(x: Real, keep: Share | None, axis: Any, *, log: bool) -> Share:
+    """Entries that are not kept count for nothing, and give 0."""
+    out, shape, n = x.type, x.share.shape, count(axis, x.share.shape)
+    share = x.share
+    if keep:
+        lowest = Share.filled(share.trio, share.ring, shape, 1 - (1 << x.bound))
+        share = order.where(keep, share, lowest)
+    kept_axes = tuple(1 if i in axes_of(axis, shape) else size for i, size in enumerate(shape))
+    share -= order.extreme(leading(share, axis), out, largest=True).reshape(kept_axes)
+
+    # Terms too small to show must not add up to something that does.
+    guard = max(2, n.bit_length() - 2)
+    fine = min(out.frac + guard, ROOM // 2 - 4)
+    term = replace(out, ring=ring_for(2 * fine + 4).bits, whole=1, frac=fine)
+    terms = curves.exp(Real(share, replace(out, whole=out.whole + 1)), term, at_most_zero=True)
+    if keep:
+        terms = order.kept(keep, terms)
+    summed = Real(total(terms, axis), replace(term, whole=n.bit_length()))
+    if log:
+        share -= powers.log(summed, out).narrow(Ring(out.ring))
+        return order.kept(keep, share) if keep else share
+    inverse = replace(term, frac=min(out.frac + 1, fine))
+    factor = powers.reciprocal_of_count(summed, n, inverse)
+    return times(terms, factor, fine + inverse.frac - out.frac, fine + inverse.frac + 1).settle(out)

@@ -1,0 +1,95 @@
+"""Rows of 64, 128 or 256 bits that select the entries of a public table."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from triskel.kernels.memory import (
+    I32,
+    I64,
+    kernel,
+    load,
+    read,
+    scratch,
+    shift_right,
+    store,
+    store32,
+    write,
+)
+
+_COLUMNS = 4  # Columns that one vector addition takes.
+
+
+def byte_sums(table: np.ndarray) -> np.ndarray:
+    """For an int64 table (entries, columns), the sum that each byte of a row of bits selects."""
+    entries, columns = table.shape
+    padded = np.pad(table, [(0, 0), (0, -columns % _COLUMNS)])
+    by_byte = padded.reshape(entries // 8, 8, -1, _COLUMNS).transpose(2, 0, 1, 3)
+    sums = np.zeros((*by_byte.shape[:2], 256, _COLUMNS), np.int64)
+    for bit in range(8):
+        sums[:, :, 1 << bit : 2 << bit] = sums[:, :, : 1 << bit] + by_byte[:, :, bit, None]
+    return sums
+
+
+@intrinsic
+def _add_word(_: Any, total: Any, sums: Any, word: Any) -> Any:
+    """Add to the vector at `total` the sums that the eight bytes of `word` select."""
+
+    def emit(_c: Any, builder: Any, _s: Any, args: Any) -> None:
+        vector = ir.VectorType(I64, _COLUMNS)
+        value = read(builder, vector, args[0])
+        for byte in range(8):
+            chosen = builder.and_(builder.lshr(args[2], I64(8 * byte)), I64(255))
+            offset = builder.mul(builder.add(chosen, I64(256 * byte)), I64(8 * _COLUMNS))
+            value = builder.add(value, read(builder, vector, builder.add(args[1], offset)))
+        write(builder, value, args[0])
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def _index(_: Any, address: Any) -> Any:
+    def emit(_c: Any, builder: Any, _s: Any, args: Any) -> Any:
+        return builder.zext(read(builder, I32, args[0]), I64)
+
+    return types.int64(types.int64), emit
+
+
+@kernel(4)
+def one_hot(out: int, index: int, n: int, words: int) -> None:
+    """(n, words) rows with only bit `index` set."""
+    for i in range(n):
+        at = _index(index + 4 * i) & (64 * words - 1)
+        for word in range(words):
+            store(out + 8 * (i * words + word), (word == at >> 6) << (at & 63))
+
+
+@kernel(5)
+def bit_at(out: int, rows: int, index: int, n: int, words: int) -> None:
+    """Bit `index` of each row."""
+    for i in range(n):
+        at = _index(index + 4 * i) & (64 * words - 1)
+        store32(out + 4 * i, (load(rows + 8 * (i * words + (at >> 6))) >> (at & 63)) & 1)
+
+
+@kernel(7)
+def select_sum(out: int, rows: int, turn: int, sums: int, n: int, words: int, columns: int) -> None:
+    """out[column, i] is the sum of table[j + turn[i], column] over the bits j set in row i."""
+    total = scratch()
+    for first in range(0, columns, _COLUMNS):
+        for i in range(n):
+            by = _index(turn + 4 * i)
+            row, bits = rows + 8 * i * words, by & 63
+            for column in range(_COLUMNS):
+                store(total + 8 * column, 0)
+            for word in range(words):
+                upper = load(row + 8 * ((word - (by >> 6)) & (words - 1)))
+                lower = load(row + 8 * ((word - (by >> 6) - 1) & (words - 1)))
+                turned = (upper << bits) | shift_right(shift_right(lower, 1), 63 - bits)
+                _add_word(total, sums + word * 8 * 256 * 8 * _COLUMNS, turned)
+            for column in range(min(_COLUMNS, columns - first)):
+                store(out + 8 * ((first + column) * n + i), load(total + 8 * column))
+        sums += words * 8 * 256 * 8 * _COLUMNS

@@ -1,0 +1,90 @@
+"""Raw memory access for Numba kernels.
+
+Kernels take addresses as plain integers. Each then compiles once whatever the arrays' types, and
+a call from Python costs a fraction of a microsecond. Nothing here assumes alignment.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def kernel(arguments: int) -> Any:
+    """Compile a function of so many integers that returns nothing, cached and free of the GIL."""
+    return njit(types.void(*[types.int64] * arguments), cache=True, nogil=True)
+
+
+def read(builder: Any, kind: Any, address: Any) -> Any:
+    """Emit a load of an LLVM type from an integer address."""
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def write(builder: Any, value: Any, address: Any) -> None:
+    """Emit a store to an integer address."""
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
+
+
+def splat(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit a vector that holds `value` in every lane."""
+    empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+    first = builder.insert_element(empty, value, I32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(I32, lanes)(None))
+
+
+@intrinsic
+def load(_: Any, address: Any) -> Any:
+    """The 64 bits at an address."""
+    return types.int64(types.int64), lambda _c, builder, _s, args: read(builder, I64, args[0])
+
+
+@intrinsic
+def store(_: Any, address: Any, value: Any) -> Any:
+    """Write 64 bits."""
+
+    def emit(_c: Any, builder: Any, _s: Any, args: Any) -> None:
+        write(builder, args[1], args[0])
+
+    return types.void(types.int64, types.int64), emit
+
+
+@intrinsic
+def store32(_: Any, address: Any, value: Any) -> Any:
+    """Write the low 32 bits."""
+
+    def emit(_c: Any, builder: Any, _s: Any, args: Any) -> None:
+        write(builder, builder.trunc(args[1], I32), args[0])
+
+    return types.void(types.int64, types.int64), emit
+
+
+@intrinsic
+def shift_right(_: Any, value: Any, count: Any) -> Any:
+    """A logical shift of a signed word, which spares the kernels Numba's mixed-sign floats."""
+    signature = types.int64(types.int64, types.int64)
+    return signature, lambda _c, builder, _s, args: builder.lshr(*args)
+
+
+@intrinsic
+def copy(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """Copy bytes between places that do not overlap."""
+
+    def emit(_c: Any, builder: Any, _s: Any, args: Any) -> None:
+        to, start = (builder.inttoptr(address, I8.as_pointer()) for address in args[:2])
+        cgutils.raw_memcpy(builder, to, start, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def scratch(_: Any) -> Any:
+    """The address of 16 KiB on the caller's stack."""
+
+    def emit(_c: Any, builder: Any, _s: Any, _a: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once(builder, I64, size=2048), I64)
+
+    return types.int64(), emit

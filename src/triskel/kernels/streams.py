@@ -1,0 +1,30 @@
+"""Random streams: AES-CTR under a key that a small group of hosts shares for one run."""
+
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+KEY_BYTES = 16
+_ZEROS = memoryview(bytes(1 << 16))
+
+
+class Stream:
+    """Key stream that is read by position, so that each holder may draw in its own order.
+
+    The counter is a page number followed by an offset. A plan gives each draw its own offset, and
+    each execution of a plan or of a loop's body turns to a new page. So no counter is used twice.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+        self._pages = 0
+
+    def new_page(self) -> int:
+        """A page that no earlier draw has used."""
+        self._pages += 1
+        return self._pages
+
+    def fill(self, out: memoryview, page: int, offset: int) -> None:
+        """Overwrite `out` with the bytes from `offset`, a multiple of 16, of a page."""
+        self._cipher.reset_nonce((page << 64 | offset >> 4).to_bytes(16, "big"))
+        for start in range(0, len(out), len(_ZEROS)):
+            piece = out[start : start + len(_ZEROS)]
+            self._cipher.update_into(_ZEROS[: len(piece)], piece)

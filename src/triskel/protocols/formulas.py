@@ -1,0 +1,133 @@
+"""Boolean formulas of any degree in one round, on bits packed 64 to a word.
+
+Each secret bit is c + e. So a formula is a polynomial in the dealer's bits e, with coefficients
+that left and right know. The dealer shares the monomials, and the rest is linear.
+Source: Patra et al., ABY2.0, USENIX Security 2021, with the dealer in place of its set-up.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from triskel.protocols.script import BIT, PLANES, Ring, Shape, Var, gather
+from triskel.protocols.shares import Both, Parts, Share, Split, Trio, reshare
+
+Monomial = tuple[int, ...]
+_Form = TypeVar("_Form", Share, Split)
+
+
+class Circuit:
+    """The inputs of some formulas, which are evaluated together and share their monomials."""
+
+    def __init__(self, trio: Trio) -> None:
+        self._trio = trio
+        self._products: dict[Monomial, Var] = {}
+        self._dealt: dict[Monomial, Both] = {}
+
+    def hidden(self, e: Var) -> Formula:
+        """Bits that the dealer knows."""
+        monomial = (len(self._products),)
+        self._products[monomial] = e
+        return Formula({monomial: None})
+
+    def secret(self, x: Share) -> Formula:
+        """Replicated bits."""
+        e = self.hidden(x.e)
+        self._dealt[next(iter(e.terms))] = x.dealt.halves
+        return e + known(x.c)
+
+    def _product(self, monomial: Monomial) -> Var:
+        if monomial not in self._products:
+            self._products[monomial] = self._product(monomial[:-1]) * self._product(monomial[-1:])
+        return self._products[monomial]
+
+    def evaluate(self, *formulas: Formula) -> list[Share]:
+        """Cost: 2 or 3 bits for a formula, and 1 for each monomial not yet shared; 1 round."""
+        for formula in formulas:
+            for monomial, coefficient in formula.terms.items():
+                if monomial and coefficient is not None and monomial not in self._dealt:
+                    self._dealt[monomial] = self._trio.deal(self._product(monomial)).halves
+        return [reshare(self._parts(formula)) for formula in formulas]
+
+    def _parts(self, formula: Formula) -> Parts:
+        total = Share.filled(self._trio, PLANES, self._products[0,].shape, 0).parts
+        halves, dealer = total.halves, total.dealer
+        for monomial, coefficient in formula.terms.items():
+            if not monomial:
+                assert coefficient is not None
+                halves = halves.plus_common(coefficient)
+            elif monomial in self._dealt:
+                halves += _times(self._dealt[monomial], coefficient)
+            else:
+                dealer += self._product(monomial)
+        return Parts(halves, dealer)
+
+
+def _times(x: Both, coefficient: Both | None) -> Both:
+    return x if coefficient is None else x * coefficient
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A coefficient for each monomial; None stands for 1. `+` is XOR and `*` is AND."""
+
+    terms: dict[Monomial, Both | None]
+
+    def __add__(self, other: Formula) -> Formula:
+        terms = dict(self.terms)
+        for monomial, coefficient in other.terms.items():
+            if monomial not in terms:
+                terms[monomial] = coefficient
+            elif given := [x for x in (terms.pop(monomial), coefficient) if x is not None]:
+                terms[monomial] = given[0] + (given[1] if len(given) == 2 else -1)
+        return Formula(terms)
+
+    def __mul__(self, other: Formula) -> Formula:
+        products = (
+            Formula({tuple(sorted({*m, *n})): y if x is None else _times(x, y)})
+            for m, x in self.terms.items()
+            for n, y in other.terms.items()
+        )
+        return functools.reduce(Formula.__add__, products)
+
+    def __or__(self, other: Formula) -> Formula:
+        return self + other + self * other
+
+
+def known(c: Both) -> Formula:
+    """Bits that left and right know."""
+    return Formula({(): c})
+
+
+def to_planes(x: Split, width: int) -> list[Split]:
+    """The low bits of c and of e, lowest first, each as one plane."""
+    words = -(-x.e.size // 64)
+
+    def transpose(limb: Var, count: int) -> Var:
+        if limb.is_zero:
+            return limb.filled(0, (count, words), PLANES)
+        return limb.script.step("to_planes", limb.host, PLANES, (count, words), (limb,))
+
+    planes = []
+    for start in range(0, width, 32):
+        count = min(32, width - start)
+        limb = x.map(lambda y, start=start, count=count: transpose(y.field(start, 32), count))
+        planes += [limb[bit] for bit in range(count)]
+    return planes
+
+
+def from_plane(x: Share, shape: Shape) -> Share:
+    """One plane as an array of single bits."""
+
+    def spread(y: Var) -> Var:
+        return y.script.step("from_plane", y.host, Ring(32), shape, (y,)).to(BIT)
+
+    return x.map(spread)
+
+
+def stacked(rows: Sequence[_Form]) -> _Form:
+    """Secrets of one shape along a new first axis."""
+    return rows[0].map(lambda *arrays: gather(arrays), *rows[1:])

@@ -1,0 +1,71 @@
+"""Reading a public table at a secret index.
+
+The dealer shares, by XOR, a row of bits with only bit e set. Left and right turn their rows by c,
+and each adds up the entries that its row selects. The rows differ in one place, so the difference
+of the sums is the entry, with a sign that only the dealer knows.
+Source: Wagh, Pika, PETS 2022, with the row in place of its distributed point function.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from triskel.protocols.multiply import times_known
+from triskel.protocols.script import PLANES, Ring, Var
+from triskel.protocols.shares import Both, Parts, Share, Split, reshare
+
+SIZES = (64, 128, 256)
+_LIMB = 52  # 256 limbs of this many bits add up within a signed 64-bit word.
+
+
+def lookup_signed(
+    index: Split, columns: Sequence[Sequence[int]], ring: Ring
+) -> tuple[list[Parts], Var]:
+    """Each column's entry at `index` mod its length, times a sign; and that sign, at the dealer.
+
+    Cost: one bit for each entry of a column, however many columns there are.
+    """
+    trio, script, words = index.trio, index.trio.script, len(columns[0]) // 64
+    assert len(columns[0]) in SIZES and 1 << index.ring.bits >= len(columns[0])
+    index = index.map(lambda x: x.field(0, 32))
+    row = script.step("one_hot", trio.dealer, PLANES, (*index.shape, words), (index.e,))
+    rows = trio.deal(row)
+    bit = script.step("bit_at", trio.dealer, Ring(32), index.shape, (rows.a, index.e))
+
+    limbs = [_limbs(column, ring) for column in columns]
+    table = np.array([limb for column in limbs for limb in column], np.int64).T
+
+    def select(bits: Var, turn: Var) -> Var:
+        shape = (table.shape[1], *index.shape)
+        return script.step("select_sum", bits.host, Ring(64), shape, (bits, turn), table)
+
+    sums, entries, at = rows.halves.map(select, index.c), [], 0
+    for column in limbs:
+        total = sums.map(lambda x, at=at, n=len(column): _join(x, at, n, ring))
+        entries.append(Parts.between(trio, Both(total.left, -total.right)))
+        at += len(column)
+    return entries, (bit.to(ring) << 1) - 1
+
+
+def lookup(index: Split, columns: Sequence[Sequence[int]], ring: Ring) -> list[Share]:
+    """Each column's entry at `index`. Cost: a bit an entry, and 6k bits a column; 2 rounds."""
+    entries, sign = lookup_signed(index, columns, ring)
+    return [reshare(times_known(reshare(entry), sign)) for entry in entries]
+
+
+def _limbs(column: Sequence[int], ring: Ring) -> list[list[int]]:
+    """A column as columns of machine words; only the last is signed."""
+    if ring.word < 128:
+        return [[(entry + (1 << 63)) % (1 << 64) - (1 << 63) for entry in column]]
+    count = max(abs(entry) for entry in column).bit_length() // _LIMB + 1
+    low = [[(entry >> _LIMB * i) % (1 << _LIMB) for entry in column] for i in range(count - 1)]
+    return [*low, [entry >> _LIMB * (count - 1) for entry in column]]
+
+
+def _join(sums: Var, first: int, count: int, ring: Ring) -> Var:
+    if ring.word < 128:
+        return sums[first].to(ring)
+    signed = [
+        ((sums[first + i] + (1 << 63)).to(ring) - (1 << 63)) << _LIMB * i for i in range(count)
+    ]
+    return sum(signed[1:], signed[0])

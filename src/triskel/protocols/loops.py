@@ -1,0 +1,74 @@
+"""A loop in a script: its body is recorded once, however often it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from triskel.protocols.script import Block, Script, Var
+
+
+class Carry(NamedTuple):
+    """One value as it enters the loop, starts a turn, ends a turn and leaves the loop."""
+
+    initial: Var
+    current: Var
+    following: Var
+    final: Var
+
+
+@dataclass(eq=False)
+class Loop:
+    """Opens a body on construction; steps belong to it until `close`.
+
+    With no `turns`, the loop goes on while the first carry of each host is true.
+    """
+
+    script: Script
+    turns: int | None
+    body: Block = field(init=False)
+    carries: list[Carry] = field(default_factory=list)
+    #: Each turn's value, and the array that holds those of all turns.
+    stacks: list[tuple[Var, Var]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._outer = self.script.block
+        self._entered: list[tuple[Var, Var]] = []
+        self.body = self.script.block = Block(self._outer.depth + 1)
+
+    def counter(self, host: str) -> Var:
+        """The number of turns that are done, as a Python object."""
+        return self.script.step("counter", host, None, (), pinned=True)
+
+    def carry(self, initial: Var) -> Var:
+        """A value that passes from turn to turn."""
+        current = self.script.step("carry", initial.host, initial.ring, initial.shape, pinned=True)
+        self._entered.append((initial, current))
+        return current
+
+    def close(self, following: Sequence[Var], stacked: Sequence[Var]) -> list[Var]:
+        """End the body, given each carry's next value. Returns the finals, then the stacks."""
+        script = self.script
+        # A copy, since one carry's next value may be another's current one.
+        following = [
+            script.step("gather", x.host, x.ring, x.shape, (x,), pinned=True)
+            if x.ring and (x.op in ("carry", "alias") or x.block is not self.body)
+            else x
+            for x in following
+        ]
+        self.body.roots += [*following, *stacked, *(current for _, current in self._entered)]
+        script.block = self._outer
+
+        used = [arg for step in self.body.steps for arg in step.args] + self.body.roots
+        outside = [x for x in used if x.block is not self.body]
+        inputs = dict.fromkeys([*(initial for initial, _ in self._entered), *outside])
+        loop = script.step("loop", "", None, (), list(inputs), self, pinned=True)
+
+        def result(x: Var, shape: tuple[int, ...]) -> Var:
+            return script.step("result", x.host, x.ring, shape, (loop,))
+
+        for (initial, current), after in zip(self._entered, following, strict=True):
+            self.carries.append(Carry(initial, current, after, result(initial, initial.shape)))
+        self.stacks = [(x, result(x, (self.turns or 0, *x.shape))) for x in stacked]
+        return [carry.final for carry in self.carries] + [whole for _, whole in self.stacks]

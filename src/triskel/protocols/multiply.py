@@ -1,0 +1,55 @@
+"""Products. Each gives `Parts`, so that a whole sum of them is reshared or truncated once."""
+
+from collections.abc import Callable
+
+from triskel.protocols.script import Ring, Var
+from triskel.protocols.shares import Both, Parts, Share
+
+Bilinear = Callable[[Var, Var], Var]
+
+
+def product(x: Share, y: Share, times: Bilinear = Var.__mul__) -> Parts:
+    """x times y, mod 2^k. Source: Araki et al., CCS 2016. Cost: nothing until it is reshared."""
+    own = x.dealt.halves.plus_common(x.c).map(times, y.c)
+    return Parts(own + x.c.map(times, y.dealt.halves), times(x.e, y.e))
+
+
+def doubled_product(x: Share, y: Share, times: Bilinear = Var.__mul__) -> Parts:
+    """Twice x times y, with one local product for each party where `product` needs two.
+
+    2xy = (2a + c)(2a' + c') + (2b + c)(2b' + c') - 2(a - b)(a' - b'). The truncation that follows
+    drops the factor of two with the other low bits.
+    """
+    first, second = ((z.dealt.halves << 1) + z.c for z in (x, y))
+    dealer = times(x.dealt.a - x.dealt.b, y.dealt.b - y.dealt.a) << 1
+    return Parts(first.map(times, second), dealer)
+
+
+def times_known(x: Share, factor: Var) -> Parts:
+    """x times a factor that only the dealer knows. Cost: k bits."""
+    return Parts(x.c * x.trio.deal(factor).halves, x.e * factor)
+
+
+def _dealt_bit(bit: Share, ring: Ring) -> Both:
+    """Halves of the dealer's side of a bit, as a number. A second use costs nothing."""
+    key = (ring, bit.trio.script.block)
+    if key not in bit.memo:
+        bit.memo[key] = bit.trio.deal(bit.e.to(ring)).halves
+    return bit.memo[key]
+
+
+def bit_to_number(bit: Share, ring: Ring) -> Parts:
+    """A secret bit as 0 or 1 in a ring: c xor e = c + (1 - 2c) e. Cost: k bits."""
+    c = bit.c.to(ring)
+    return Parts.between(bit.trio, (_dealt_bit(bit, ring) * (1 - (c << 1))).plus_common(c))
+
+
+def times_bit(bit: Share, x: Share) -> Parts:
+    """x where the bit is set and 0 elsewhere, exactly.
+
+    The dealer shares its side of the bit, and that times e; the rest is linear for the others.
+    Cost: 2k bits; k less if the bit was used before, and k less if x is public.
+    """
+    c = bit.c.to(x.ring)
+    hidden = _dealt_bit(bit, x.ring) * x.c + x.trio.deal(bit.e.to(x.ring) * x.e).halves
+    return Parts.between(x.trio, c * x.parts.halves + hidden * (1 - (c << 1)))

@@ -1,0 +1,356 @@
+"""The steps that protocols are made of: local arithmetic, random draws and messages.
+
+Nothing is computed here. A protocol records steps; the compiler puts them in rounds and counts
+their cost, and each party executes those that are its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Ring:
+    """Integers mod 2^bits, in the narrowest word that holds them.
+
+    A word's bits above `bits` mean nothing and are never sent. With `planes`, a word is instead 64
+    separate bits, for which addition is XOR and multiplication is AND.
+    """
+
+    bits: int
+    planes: bool = False
+
+    @cached_property
+    def word(self) -> int:
+        return 32 if self.bits <= 32 else 64 if self.bits <= 64 else 128
+
+
+BIT = Ring(1)
+PLANES = Ring(64, planes=True)
+
+
+class Layout(NamedTuple):
+    """Where the elements of a rearranged array lie in the original, counted in elements."""
+
+    shape: Shape
+    strides: Shape
+    offset: int
+    contiguous: bool
+
+    @classmethod
+    def of(cls, shape: Shape, view: Callable[[np.ndarray], np.ndarray]) -> Layout:
+        """The layout of `view(x)`, for a NumPy function that copies nothing."""
+        whole = np.empty(shape, np.uint8)  # Never touched, so it takes no memory.
+        part = view(whole)
+        offset = part.ctypes.data - whole.ctypes.data if part.size else 0
+        return cls(part.shape, part.strides, offset, part.flags.c_contiguous)
+
+
+@dataclass(eq=False)
+class Block:
+    """Steps that run together: a whole program, or one turn of a loop."""
+
+    depth: int = 0
+    steps: list[Var] = field(default_factory=list)
+    #: Steps that run for their effect, and values that outlive the block.
+    roots: list[Var] = field(default_factory=list)
+    #: Steps that only watch, and must not change when anything else happens.
+    probes: list[Var] = field(default_factory=list)
+
+
+class Message(NamedTuple):
+    """When a message may travel. By default it goes as soon as it is ready."""
+
+    #: Hold it back until its receiver needs it, which bounds the memory that it takes.
+    lazy: bool = False
+    #: A value that it need not wait for; a lazy message goes no later than that value is ready,
+    #: and any other goes no earlier.
+    beside: Var | None = None
+    #: Leave it out if its receiver has no use for it.
+    optional: bool = False
+
+
+class Var:
+    """One step, and the array that it leaves with one host.
+
+    With no ring, the value is an ordinary Python object, such as a host's plaintext.
+    """
+
+    __slots__ = ("args", "block", "detail", "host", "op", "origin", "ring", "script", "shape")
+
+    script: Script
+    block: Block
+    origin: Hashable
+    op: str
+    host: str
+    ring: Any  # A Ring, or None for a Python object.
+    shape: Shape
+    args: tuple[Var, ...]
+    detail: Any
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def payload(self) -> int:
+        """The bytes that it takes in a message."""
+        return -(-self.size * self.ring.bits // 8)
+
+    @property
+    def is_zero(self) -> bool:
+        return self.op == "fill" and self.detail == 0
+
+    def _step(self, op: str, detail: Any = None, ring: Ring | None = None) -> Var:
+        return self.script.step(op, self.host, ring or self.ring, self.shape, (self,), detail)
+
+    def filled(self, number: int, shape: Shape | None = None, ring: Ring | None = None) -> Var:
+        """A constant on the same host."""
+        shape = self.shape if shape is None else shape
+        return self.script.fill(self.host, ring or self.ring, shape, number)
+
+    def _with_number(self, op: str, number: int) -> Var:
+        number %= 1 << self.ring.bits
+        if self.op == "fill":
+            return self.filled(_NUMBER_OPS[op](self.detail, number))
+        if number == 0 and op != "sub_from":
+            return self.filled(0) if op in ("mul_by", "and_by") else self
+        if op == "mul_by" and number & (number - 1) == 0:
+            return self << number.bit_length() - 1
+        return self._step(op, number)
+
+    def _binary(self, op: str, other: Var | int) -> Var:
+        if self.ring.planes:
+            op = "and" if op == "mul" else "xor"
+        if isinstance(other, int):
+            return self._with_number(f"{op}_by", other)
+        assert other.host == self.host and other.ring == self.ring
+        x, y = self, other
+        if x.shape != y.shape:
+            shape = np.broadcast_shapes(x.shape, y.shape)
+            x, y = x.broadcast(shape), y.broadcast(shape)
+        if y.op == "fill":
+            return x._with_number(f"{op}_by", y.detail)
+        if x.op == "fill":
+            return y._with_number("sub_from" if op == "sub" else f"{op}_by", x.detail)
+        return self.script.step(op, x.host, x.ring, x.shape, (x, y))
+
+    def __add__(self, other: Var | int) -> Var:
+        return self._binary("add", other)
+
+    def __sub__(self, other: Var | int) -> Var:
+        return self._binary("sub", other)
+
+    def __mul__(self, other: Var | int) -> Var:
+        return self._binary("mul", other)
+
+    def __rsub__(self, number: int) -> Var:
+        return self + number if self.ring.planes else self._with_number("sub_from", number)
+
+    def __neg__(self) -> Var:
+        return 0 - self
+
+    def __lshift__(self, count: int) -> Var:
+        if count >= self.ring.bits:
+            return self.filled(0)
+        return self._with_number("shl_by", count)
+
+    def _cleaned(self) -> Var:
+        """The same words, with zeros above the ring's bits."""
+        if self.ring.bits == self.ring.word or self.op == "fill":
+            return self
+        return self._step("and_by", (1 << self.ring.bits) - 1)
+
+    def __rshift__(self, count: int) -> Var:
+        """Floor division of the element, taken as unsigned."""
+        if count >= self.ring.bits:
+            return self.filled(0)
+        return self._cleaned()._with_number("shr_by", count) if count else self
+
+    def shift_signed(self, count: int) -> Var:
+        """Floor division of the element, taken as signed. The ring must fill its word."""
+        assert self.ring.bits == self.ring.word
+        return self._step("sar_by", count) if count > 0 else self << -count
+
+    def to(self, ring: Ring) -> Var:
+        """The element mod a narrower ring, or, taken as unsigned, in a wider one."""
+        if ring == self.ring:
+            return self
+        if self.op == "fill":
+            return self.filled(self.detail, ring=ring)
+        x = self._cleaned() if ring.bits > self.ring.bits else self
+        return x._step("alias", 0, ring) if ring.word == x.ring.word else x._step("resize", 0, ring)
+
+    def field(self, start: int, bits: int) -> Var:
+        """So many bits from `start` up, in a ring of their own."""
+        return (self.to(Ring(self.ring.word)) >> start).to(Ring(bits))
+
+    def view(self, layout: Layout) -> Var:
+        """The elements rearranged; nothing is copied if they stay side by side."""
+        if self.op == "fill":
+            return self.filled(self.detail, layout.shape)
+        if layout.contiguous and layout.shape == self.shape:
+            return self
+        op, detail = ("alias", layout.offset) if layout.contiguous else ("strided", layout)
+        return self.script.step(op, self.host, self.ring, layout.shape, (self,), detail)
+
+    def reshape(self, shape: Shape) -> Var:
+        if self.op == "strided" and shape == (1, *self.shape):
+            # Still one view of the original, which a matrix product can read where it lies.
+            layout = self.detail._replace(shape=shape, strides=(0, *self.detail.strides))
+            return self.args[0].view(layout)
+        return self if shape == self.shape else self.view(Layout(shape, (), 0, True))
+
+    def rearranged(self, view: Callable[[np.ndarray], np.ndarray]) -> Var:
+        """`view(self)`, for a NumPy function that copies nothing."""
+        return self.view(Layout.of(self.shape, view))
+
+    def apply(self, function: Callable[..., np.ndarray], shape: Shape, *others: Var) -> Var:
+        """Any linear function of this array and the `others`, by NumPy."""
+        if all(x.is_zero for x in (self, *others) if x.ring):
+            return self.filled(0, shape)
+        return self.script.compute(self.host, function, (self, *others), self.ring, shape)
+
+    def broadcast(self, shape: Shape) -> Var:
+        if shape == self.shape or self.op == "fill":
+            return self.reshape(shape)
+        return self.rearranged(lambda x: np.broadcast_to(x, shape))
+
+    def __getitem__(self, row: int) -> Var:
+        shape = self.shape[1:]
+        return self.view(Layout(shape, (), row * math.prod(shape), True))
+
+    def __matmul__(self, other: Var) -> Var:
+        """(batch, m, k) by (batch, k, n). The kernel reads rearranged operands where they lie."""
+        shape = (*self.shape[:2], other.shape[2])
+        if self.is_zero or other.is_zero:
+            return self.filled(0, shape)
+        args, layouts = zip(
+            *((x.args[0], x.detail) if x.op == "strided" else (x, None) for x in (self, other)),
+            strict=True,
+        )
+        return self.script.step("matmul", self.host, self.ring, shape, args, layouts)
+
+
+_NUMBER_OPS: dict[str, Callable[[int, int], int]] = {
+    "add_by": int.__add__,
+    "sub_by": int.__sub__,
+    "sub_from": int.__rsub__,
+    "mul_by": int.__mul__,
+    "and_by": int.__and__,
+    "xor_by": int.__xor__,
+    "shl_by": int.__lshift__,
+    "shr_by": int.__rshift__,
+}
+
+
+class Script:
+    """Records the steps of all hosts."""
+
+    def __init__(self) -> None:
+        self.root = Block()
+        self.block = self.root
+        #: What the steps recorded from now on are charged to.
+        self.origin: Hashable = None
+
+    def step(
+        self,
+        op: str,
+        host: str,
+        ring: Ring | None,
+        shape: Shape,
+        args: Sequence[Var] = (),
+        detail: Any = None,
+        *,
+        pinned: bool = False,
+    ) -> Var:
+        """Record a step. Unless it is pinned, it leaves every loop that it does not depend on."""
+        block = self.block
+        if block.depth and not pinned:
+            block = self.root
+            for arg in args:
+                if arg.block.depth > block.depth:
+                    block = arg.block
+        var = Var()
+        var.script, var.block, var.origin = self, block, self.origin
+        var.op, var.host, var.ring, var.shape = op, host, ring, shape
+        var.args, var.detail = tuple(args), detail
+        block.steps.append(var)
+        return var
+
+    def fill(self, host: str, ring: Ring, shape: Shape, number: int) -> Var:
+        """An array with the same number everywhere."""
+        return self.step("fill", host, ring, shape, (), number % (1 << ring.bits))
+
+    def constant(self, host: str, ring: Ring, words: np.ndarray) -> Var:
+        """An array that is known before the run."""
+        return self.step("constant", host, ring, words.shape, (), words)
+
+    def compute(
+        self,
+        host: str,
+        function: Callable[..., Any],
+        args: Sequence[Var] = (),
+        ring: Ring | None = None,
+        shape: Shape = (),
+    ) -> Var:
+        """Call a Python function. It gets ring values as arrays of words, which it may not keep."""
+        return self.step("compute", host, ring, shape, args, function)
+
+    def effect(self, host: str, function: Callable[..., Any], args: Sequence[Var]) -> None:
+        """Call a Python function at the end, with the host's environment as first argument."""
+        step = self.compute(host, function, (self.environment(host), *args))
+        self.root.roots.append(step)
+
+    def probe(self, host: str, function: Callable[..., Any], args: Sequence[Var]) -> None:
+        """Like `effect`, but as soon as the arguments exist, and on each turn of a loop."""
+        args = (self.environment(host), *args)
+        self.block.probes.append(self.step("compute", host, None, (), args, function, pinned=True))
+
+    def barrier(self, label: str, args: Sequence[Var]) -> Var:
+        """A point that all hosts pass together, once these values exist, noting the time."""
+        return self.step("barrier", "", None, (), args, label, pinned=True)
+
+    def after(self, barrier: Var, x: Var) -> Var:
+        """The same value, which nothing may use before the barrier."""
+        if x.ring is None:
+            return self.compute(x.host, lambda value, _: value, (x, barrier))
+        return x if x.op == "fill" else self.step("alias", x.host, x.ring, x.shape, (x, barrier), 0)
+
+    def environment(self, host: str) -> Var:
+        """The object through which a host reaches its arguments, storage and outputs."""
+        return self.step("environment", host, None, ())
+
+    def draw(self, hosts: Sequence[str], ring: Ring, shape: Shape) -> list[Var]:
+        """One fresh uniform array, known to these hosts alone; one copy for each."""
+        draw = Draw(tuple(sorted(hosts)))
+        return [self.step("draw", host, ring, shape, (), draw, pinned=True) for host in hosts]
+
+    def send(self, value: Var, to: str, when: Message = Message()) -> Var:  # noqa: B008
+        """The copy of `value` that another host receives."""
+        return self.step("send", to, value.ring, value.shape, (value,), when, pinned=True)
+
+
+@dataclass(eq=False)
+class Draw:
+    """What the copies of one random array have in common."""
+
+    group: tuple[str, ...]
+
+
+def gather(rows: Sequence[Var]) -> Var:
+    """Stack arrays of one shape along a new first axis."""
+    first, shape = rows[0], (len(rows), *rows[0].shape)
+    if all(row.is_zero for row in rows):
+        return first.filled(0, shape)
+    if len(rows) == 1:
+        return first.reshape(shape)
+    return first.script.step("gather", first.host, first.ring, shape, rows)

@@ -1,0 +1,261 @@
+"""The forms that a secret takes among three parties, and the local arithmetic on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from triskel.protocols.script import Message, Ring, Script, Shape, Var
+
+
+@dataclass(frozen=True)
+class Both:
+    """One array with left and one with right. An operator acts on each."""
+
+    left: Var
+    right: Var
+
+    def map(self, function: Callable[..., Var], *others: Both | int) -> Both:
+        return Both(
+            function(self.left, *(x if isinstance(x, int) else x.left for x in others)),
+            function(self.right, *(x if isinstance(x, int) else x.right for x in others)),
+        )
+
+    def __add__(self, other: Both | int) -> Both:
+        return self.map(Var.__add__, other)
+
+    def __sub__(self, other: Both | int) -> Both:
+        return self.map(Var.__sub__, other)
+
+    def __rsub__(self, number: int) -> Both:
+        return self.map(Var.__rsub__, number)
+
+    def __mul__(self, other: Both | int) -> Both:
+        return self.map(Var.__mul__, other)
+
+    def __lshift__(self, count: int) -> Both:
+        return self.map(Var.__lshift__, count)
+
+    def to(self, ring: Ring) -> Both:
+        return self.map(lambda x: x.to(ring))
+
+    def field(self, start: int, bits: int) -> Both:
+        return self.map(lambda x: x.field(start, bits))
+
+    def plus_common(self, common: Both) -> Both:
+        """Add to these two halves a value that both parties know: only one of them may add it."""
+        left = self.left + common.left
+        return Both(left, self.right.broadcast(left.shape))
+
+
+class Dealt(NamedTuple):
+    """Two random-looking halves: left has the first, right the second, and the dealer both."""
+
+    halves: Both
+    a: Var
+    b: Var
+
+
+@dataclass(frozen=True)
+class Trio:
+    """Three players, and the three ways in which they talk."""
+
+    script: Script
+    left: str
+    right: str
+    dealer: str
+
+    def pads(self, ring: Ring, shape: Shape) -> Dealt:
+        """Fresh masks. Cost: nothing."""
+        left, a = self.script.draw((self.left, self.dealer), ring, shape)
+        right, b = self.script.draw((self.right, self.dealer), ring, shape)
+        return Dealt(Both(left, right), a, b)
+
+    def deal(self, value: Var, beside: Var | None = None) -> Dealt:
+        """Split a value that the dealer knows. Cost: k bits, masked by left's half."""
+        if value.is_zero:
+            halves = (self.script.fill(h, value.ring, value.shape, 0) for h in self.others)
+            return Dealt(Both(*halves), value, value)
+        left, a = self.script.draw((self.left, self.dealer), value.ring, value.shape)
+        b = value - a
+        return Dealt(Both(left, self.script.send(b, self.right, Message(True, beside))), a, b)
+
+    def open(self, halves: Both) -> tuple[Both, Dealt]:
+        """Give left and right the sum of their halves, less fresh pads. Cost: 2k bits, 1 round."""
+        pads = self.pads(halves.left.ring, halves.left.shape)
+        masked = halves - pads.halves
+        send = self.script.send
+        return masked + Both(send(masked.right, self.left), send(masked.left, self.right)), pads
+
+    @property
+    def others(self) -> tuple[str, str]:
+        return self.left, self.right
+
+
+class _Linear:
+    """Arithmetic that each party does on its own arrays."""
+
+    def arrays(self) -> tuple[Var, ...]:
+        raise NotImplementedError
+
+    @classmethod
+    def of(cls, arrays: Sequence[Var]) -> Self:
+        raise NotImplementedError
+
+    @property
+    def ring(self) -> Ring:
+        return self.arrays()[0].ring
+
+    @property
+    def shape(self) -> Shape:
+        return self.arrays()[0].shape
+
+    @property
+    def trio(self) -> Trio:
+        arrays = self.arrays()
+        return Trio(arrays[0].script, arrays[0].host, arrays[1].host, arrays[-1].host)
+
+    def map(self, function: Callable[..., Var], *others: Self) -> Self:
+        """Apply a linear function to each array, and to those of the `others` beside it."""
+        columns = zip(*(x.arrays() for x in (self, *others)), strict=True)
+        return self.of([function(*column) for column in columns])
+
+    def __add__(self, other: Self) -> Self:
+        return self.map(Var.__add__, other)
+
+    def __sub__(self, other: Self) -> Self:
+        return self.map(Var.__sub__, other)
+
+    def __neg__(self) -> Self:
+        return self.map(Var.__neg__)
+
+    def __mul__(self, number: int) -> Self:
+        return self.map(lambda x: x * number)
+
+    def __lshift__(self, count: int) -> Self:
+        return self.map(lambda x: x << count)
+
+    def __getitem__(self, row: int) -> Self:
+        return self.map(lambda x: x[row])
+
+    def narrow(self, ring: Ring) -> Self:
+        """The secret mod a ring that is no wider."""
+        assert ring.bits <= self.ring.bits
+        return self.map(lambda x: x.to(ring))
+
+    def reshape(self, shape: Shape) -> Self:
+        return self if shape == self.shape else self.map(lambda x: x.reshape(shape))
+
+    def broadcast(self, shape: Shape) -> Self:
+        return self if shape == self.shape else self.map(lambda x: x.broadcast(shape))
+
+
+@dataclass(frozen=True)
+class Parts(_Linear):
+    """A secret as the sum of one part for each party. A part is unmasked: never send one."""
+
+    halves: Both
+    dealer: Var
+
+    def arrays(self) -> tuple[Var, ...]:
+        return self.halves.left, self.halves.right, self.dealer
+
+    @classmethod
+    def of(cls, arrays: Sequence[Var]) -> Parts:
+        return cls(Both(*arrays[:2]), arrays[2])
+
+    @classmethod
+    def between(cls, trio: Trio, halves: Both) -> Parts:
+        """The sum of left's and right's halves."""
+        return cls(halves, trio.script.fill(trio.dealer, halves.left.ring, halves.left.shape, 0))
+
+    def plus(self, number: int) -> Parts:
+        return Parts(Both(self.halves.left + number, self.halves.right), self.dealer)
+
+
+@dataclass(frozen=True)
+class Split(_Linear):
+    """A secret as c + e, where left and right know c and the dealer knows e."""
+
+    c: Both
+    e: Var
+
+    def arrays(self) -> tuple[Var, ...]:
+        return self.c.left, self.c.right, self.e
+
+    @classmethod
+    def of(cls, arrays: Sequence[Var]) -> Split:
+        return cls(Both(*arrays[:2]), arrays[2])
+
+    def plus(self, number: int) -> Split:
+        return Split(self.c + number, self.e)
+
+
+@dataclass(frozen=True, eq=False)
+class Share(_Linear):
+    """A replicated secret, a + b + c."""
+
+    c: Both
+    dealt: Dealt
+    #: What the dealer has already shared about this secret, for protocols that can reuse it.
+    memo: dict[Any, Both] = field(default_factory=dict)
+
+    def arrays(self) -> tuple[Var, ...]:
+        halves, a, b = self.dealt
+        return self.c.left, self.c.right, halves.left, halves.right, a, b
+
+    @classmethod
+    def of(cls, arrays: Sequence[Var]) -> Share:
+        return cls(Both(*arrays[:2]), Dealt(Both(*arrays[2:4]), *arrays[4:]))
+
+    @classmethod
+    def common(cls, trio: Trio, c: Both) -> Share:
+        """A value that left and right both know, as a secret. Cost: nothing."""
+        return cls(c, trio.deal(trio.script.fill(trio.dealer, c.left.ring, c.left.shape, 0)))
+
+    @classmethod
+    def filled(cls, trio: Trio, ring: Ring, shape: Shape, number: int) -> Share:
+        """A public number, as a secret."""
+        return cls.common(
+            trio, Both(*(trio.script.fill(h, ring, shape, number) for h in trio.others))
+        )
+
+    @classmethod
+    def held(cls, holdings: Mapping[str, tuple[Var, Var]]) -> Share:
+        """The inverse of `holdings`."""
+        (left_a, left_c), (right_b, right_c), (a, b) = holdings.values()
+        return cls(Both(left_c, right_c), Dealt(Both(left_a, right_b), a, b))
+
+    def holdings(self) -> dict[str, tuple[Var, Var]]:
+        """What left, right and the dealer hold: (a, c), (b, c) and (a, b)."""
+        halves, a, b = self.dealt
+        pairs = (halves.left, self.c.left), (halves.right, self.c.right), (a, b)
+        return {pair[0].host: pair for pair in pairs}
+
+    @cached_property
+    def e(self) -> Var:
+        return self.dealt.a + self.dealt.b
+
+    @property
+    def split(self) -> Split:
+        return Split(self.c, self.e)
+
+    @property
+    def parts(self) -> Parts:
+        return Parts.between(self.trio, self.dealt.halves.plus_common(self.c))
+
+    def plus(self, number: int) -> Share:
+        return Share(self.c + number, self.dealt)
+
+
+def reshare(x: Parts) -> Share:
+    """Turn parts into a replicated secret.
+
+    Cost: 3k bits, or 2k if the dealer has no part; 1 round.
+    """
+    c, pads = x.trio.open(x.halves)
+    if x.dealer.is_zero:
+        return Share(c, pads)
+    return Share(c, x.trio.deal(x.dealer + pads.a + pads.b, beside=c.left))

@@ -1,0 +1,285 @@
+"""One host's steps of one block, put in the order of execution and given their memory.
+
+Elementwise steps on arrays of one size form a `Group`, which runs block by block. A value that
+only its own group uses never leaves the cache, and takes no memory.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from triskel.compiler.schedule import Round, Schedule
+from triskel.kernels.lanes import ARITHMETIC, LANES
+from triskel.protocols.script import Var
+
+#: Vector steps read and write a little past an array's end.
+_SLACK = 16 * LANES
+_LINE = 64
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Memory for an array or a frame. With no size, it belongs to an outer block."""
+
+    size: int
+    #: The first and the last task that use it, by their position in the block.
+    first: int = -1
+    last: int = -1
+    address: int = 0
+    #: Whether only one group uses it, so that a piece at a time is enough.
+    fleeting: bool = False
+    #: Whether a random stream fills it.
+    drawn: bool = False
+    writers: list[Task] = field(default_factory=list)
+
+
+class Place(NamedTuple):
+    """Where an array's elements lie, and how many bits apart."""
+
+    buffer: Buffer
+    offset: int
+    bits: int
+
+    @property
+    def address(self) -> int:
+        return self.buffer.address + self.offset
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    """A step, or a part of one. Those with a `count` of elements can be fused."""
+
+    op: str
+    step: Var
+    out: Place | None
+    args: tuple[Place | Var, ...]
+    count: int = 0
+    level: int = 0
+
+
+class Group(NamedTuple):
+    """Elementwise tasks on `count` elements."""
+
+    count: int
+    tasks: list[Task]
+
+
+class Frames(NamedTuple):
+    """One round's frames, by peer."""
+
+    sends: dict[str, Buffer]
+    receives: dict[str, Buffer]
+
+
+Action = Task | Group | Frames
+
+
+class Layout:
+    """The `actions` of one host in one block, and the place of each array in `size` bytes."""
+
+    def __init__(self, plan: Schedule, host: str, outer: Layout | None = None) -> None:
+        self._plan, self._host, self._outer = plan, host, outer
+        self._places: dict[Var, Place] = {}
+        self._packed: dict[Var, Place] = {}
+        self._tasks: list[Task] = []
+        self.actions: list[Action] = []
+        self.buffers: list[Buffer] = []
+        self.pools = {g: self._buffer(size) for g, size in plan.pools.items() if host in g}
+        for at in plan.rounds:
+            self._add_round(at)
+        # A root may be a message that nothing has unpacked yet.
+        roots = [self.place(x) for x in plan.block.roots if x.host == host and x.ring]
+        self._flush()
+        self._find_lifetimes([*(place.buffer for place in roots), *self.pools.values()])
+        self.size = _allocate([buffer for buffer in self.buffers if not buffer.fleeting])
+
+    def place(self, x: Var) -> Place:
+        """Where a value lies. A packed message is unpacked when it is first asked for."""
+        if x not in self._places:
+            if x in self._packed:
+                self._emit("unpack", x, self._new(x), (self._packed.pop(x),), x.size)
+            else:
+                assert self._outer is not None
+                address = self._outer.place(self._outer.finals.get(x, x)).address
+                self._places[x] = Place(Buffer(0, address=address), 0, x.ring.word)
+        return self._places[x]
+
+    @property
+    def finals(self) -> dict[Var, Var]:
+        """A carry lies where its loop's result will be."""
+        return {c.current: c.final for loop in self._plan.bodies for c in loop.detail.carries}
+
+    def _buffer(self, size: int) -> Buffer:
+        self.buffers.append(Buffer(size))
+        return self.buffers[-1]
+
+    def _new(self, x: Var) -> Place:
+        self._places[x] = Place(self._buffer(x.size * x.ring.word // 8), 0, x.ring.word)
+        return self._places[x]
+
+    def _emit(self, op: str, step: Var, out: Place | None, args: tuple, count: int = 0) -> None:
+        if out and step.size == 0:
+            return
+        self._tasks.append(Task(op, step, out, args, count))
+        if out:
+            out.buffer.writers.append(self._tasks[-1])
+
+    def _operands(self, step: Var) -> tuple[Place | Var, ...]:
+        return tuple(
+            self.place(x) if x.ring else x for x in step.args if x.host in (self._host, "")
+        )
+
+    def _add_round(self, at: Round) -> None:
+        for step in at.steps:
+            if step.host == self._host:
+                self._add_step(step)
+        frames = Frames({}, {})
+        for (sender, receiver), sends in at.frames.items():
+            if self._host == sender:
+                for send, place in self._frame(sends, frames.sends, receiver):
+                    op = "copy" if send.ring.bits == send.ring.word else "pack"
+                    self._emit(op, send, place, (self.place(send.args[0]),), send.size)
+            elif self._host == receiver:
+                for send, place in self._frame(sends, frames.receives, sender):
+                    whole = send.ring.bits == send.ring.word
+                    (self._places if whole else self._packed)[send] = place
+        self._flush()
+        if frames.sends or frames.receives:
+            self.actions.append(frames)
+        for pause in at.pauses:
+            args = self._operands(pause)
+            self._flush()
+            if pause.op == "loop":
+                results = [c.final for c in pause.detail.carries]
+                results += [whole for _, whole in pause.detail.stacks]
+                args += tuple(self._new(x) for x in results if x.host == self._host and x.ring)
+            self.actions.append(Task(pause.op, pause, None, args))
+
+    def _frame(
+        self, sends: list[Var], frames: dict[str, Buffer], peer: str
+    ) -> Iterator[tuple[Var, Place]]:
+        buffer, offset = self._buffer(sum(send.payload for send in sends)), 0
+        if buffer.size:
+            frames[peer] = buffer
+        for send in sends:
+            yield send, Place(buffer, offset, send.ring.bits)
+            offset += send.payload
+
+    def _add_step(self, step: Var) -> None:
+        op = step.op
+        if op in ("carry", "counter", "environment"):
+            return
+        if op == "alias":
+            buffer, offset, bits = self.place(step.args[0])
+            self._places[step] = Place(buffer, offset + step.detail * bits // 8, bits)
+        elif op == "constant":
+            buffer = Buffer(0, address=step.detail.ctypes.data)
+            self._places[step] = Place(buffer, 0, step.ring.word)
+        elif op == "draw" and self._plan.offsets[step.detail] < self._plan.pools[step.detail.group]:
+            pool, offset = self.pools[step.detail.group], self._plan.offsets[step.detail]
+            self._places[step] = Place(pool, offset, step.ring.word)
+        elif op == "gather":
+            rows, out = [self.place(row) for row in step.args], self._new(step)
+            count = step.args[0].size
+            for i, row in enumerate(rows):
+                self._emit(
+                    "copy", step, out._replace(offset=i * count * out.bits // 8), (row,), count
+                )
+        else:
+            args = self._operands(step)
+            count = step.size if op in ARITHMETIC or op == "draw" else 0
+            self._emit(op, step, self._new(step) if step.ring else None, args, count)
+
+    def _flush(self) -> None:
+        """Turn the round's tasks into actions, each as late as its users allow."""
+        tasks, self._tasks = self._tasks, []
+        makers = {task.step: task for task in tasks if task.out is None}
+        for task in reversed(tasks):
+            for arg in task.args:
+                if isinstance(arg, Place):
+                    for writer in arg.buffer.writers:
+                        fused = task.count and task.count == writer.count and writer.out == arg
+                        if fused or not _apart(writer, arg, task):
+                            writer.level = min(writer.level, task.level - (not fused))
+                elif arg in makers:
+                    makers[arg].level = min(makers[arg].level, task.level - 1)
+        levels: dict[int, dict[int, list[Task]]] = defaultdict(lambda: defaultdict(list))
+        for task in tasks:
+            levels[task.level][task.count].append(task)
+            if task.out:
+                task.out.buffer.writers.clear()
+        for level in sorted(levels):
+            self.actions += levels[level].pop(0, [])
+            self.actions += [Group(*group) for group in levels[level].items()]
+
+    def _find_lifetimes(self, lasting: list[Buffer]) -> None:
+        def use(buffer: Buffer, time: int) -> None:
+            buffer.last = time
+            if buffer.first < 0:
+                buffer.first = time
+
+        for time, action in enumerate(self.actions):
+            if isinstance(action, Frames):
+                for buffer in (*action.sends.values(), *action.receives.values()):
+                    use(buffer, time)
+                continue
+            for task in action.tasks if isinstance(action, Group) else [action]:
+                for place in (task.out, *task.args):
+                    if isinstance(place, Place):
+                        use(place.buffer, time)
+        for buffer in lasting:
+            use(buffer, len(self.actions))
+        for pool in self.pools.values():
+            pool.first = 0
+        for group in (action for action in self.actions if isinstance(action, Group)):
+            for task in group.tasks:
+                assert task.out is not None
+                buffer = task.out.buffer
+                buffer.fleeting = buffer.first == buffer.last and task.op != "copy"
+                buffer.drawn = task.op == "draw"
+
+
+def _apart(writer: Task, read: Place, reader: Task) -> bool:
+    """Whether an elementwise reader touches nothing that an elementwise writer wrote."""
+    if not (writer.count and reader.count and writer.out):
+        return False
+    start, end = writer.out.offset, writer.out.offset + writer.count * writer.out.bits // 8
+    return end <= read.offset or read.offset + reader.count * read.bits // 8 <= start
+
+
+def _allocate(buffers: list[Buffer]) -> int:
+    """Give each buffer an offset, so that no two overlap while both live. Returns the total."""
+    events = sorted(
+        (time, freed, i)
+        for i, buffer in enumerate(buffers)
+        for freed, time in enumerate((buffer.first, buffer.last))
+    )
+    holes: list[tuple[int, int]] = []  # (start, end), in order
+    top = 0
+    for _, freed, i in events:
+        buffer = buffers[i]
+        size = -(-(buffer.size + _SLACK) // _LINE) * _LINE
+        if freed:
+            start, end = buffer.address, buffer.address + size
+            at = bisect.bisect(holes, (start, end))
+            if at < len(holes) and holes[at][0] == end:
+                end = holes.pop(at)[1]
+            if at and holes[at - 1][1] == start:
+                at -= 1
+                start = holes.pop(at)[0]
+            holes.insert(at, (start, end))
+        elif fits := [
+            (end - start, at) for at, (start, end) in enumerate(holes) if end - start >= size
+        ]:
+            at = min(fits)[1]
+            buffer.address, end = holes.pop(at)
+            if buffer.address + size < end:
+                holes.insert(at, (buffer.address + size, end))
+        else:
+            buffer.address = holes.pop()[0] if holes and holes[-1][1] == top else top
+            top = buffer.address + size
+    return top

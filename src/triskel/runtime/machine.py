@@ -1,0 +1,347 @@
+"""One host's side of a plan, bound to its memory once and then replayed."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from triskel.compiler.schedule import Schedule
+from triskel.kernels import lanes, lookup, matmul, planes
+from triskel.kernels.streams import Stream
+from triskel.kernels.words import DTYPES
+from triskel.protocols.script import Layout as View
+from triskel.protocols.script import Var
+from triskel.runtime.exchange import Exchange, Notice, Progress
+from triskel.runtime.fusion import Frames, Group, Layout, Place, Task
+
+Call = Callable[[], Any]
+Steps = Generator[Exchange | Notice, Any, None]
+
+#: Large draws are made and used this many elements at a time, within the second-level cache.
+_PIECE = 1 << 14
+_LOW = (1 << 64) - 1
+_PROGRESS_SECONDS = 0.05
+
+
+@dataclass
+class _State:
+    """What all the blocks of a machine share in one run."""
+
+    host: str
+    peers: tuple[str, ...]
+    environment: Any = None
+    streams: Mapping[tuple[str, ...], Stream] = field(default_factory=dict)
+    #: The values that are Python objects.
+    objects: dict[Var, Any] = field(default_factory=dict)
+    clocks: dict[str, float] = field(default_factory=dict)
+    progress: Progress | None = None
+    turns_done: int = 0
+    turns: int = 0
+    executions: dict[Schedule, int] = field(default_factory=dict)
+
+
+class Machine:
+    """Runs one host's steps. One machine serves one run at a time."""
+
+    def __init__(self, plan: Schedule, host: str, hosts: tuple[str, ...]) -> None:
+        self._state = state = _State(host, tuple(peer for peer in hosts if peer != host))
+        self._root = _Block(plan, state, None)
+        steps = plan.block.steps
+        self._environments = [x for x in steps if x.op == "environment" and x.host == host]
+        state.turns = sum(loop.detail.turns or 0 for loop in plan.bodies if self._root.joins(loop))
+        #: The bytes that it holds between runs.
+        self.size = self._root.size
+
+    def run(
+        self,
+        environment: Any,
+        streams: Mapping[tuple[str, ...], Stream],
+        clocks: dict[str, float],
+        progress: Progress | None,
+    ) -> Generator[Exchange | Notice, Any, dict[Schedule, int]]:
+        """Execute the plan, and return how often each block ran."""
+        state = self._state
+        state.streams, state.clocks, state.progress = streams, clocks, progress
+        state.turns_done, state.executions = 0, {}
+        state.objects.update(dict.fromkeys(self._environments, environment))
+        try:
+            yield from self._root.run()
+        finally:
+            state.objects.clear()
+            state.streams, state.progress = {}, None
+        return state.executions
+
+
+def _memory(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
+
+
+def _array(place: Place, x: Var, view: View | None = None) -> np.ndarray:
+    dtype = DTYPES[x.ring.word]
+    whole = np.frombuffer(_memory(place.address, x.size * dtype.itemsize), dtype)
+    if view is None:
+        return whole.reshape(x.shape)
+    strides = [stride * dtype.itemsize for stride in view.strides]
+    return np.lib.stride_tricks.as_strided(whole[view.offset :], view.shape, strides)
+
+
+def _opaque(words: np.ndarray) -> np.ndarray:
+    """NumPy copies 16-byte numbers several times as fast as records."""
+    return words.view(np.complex128) if words.itemsize == 16 else words
+
+
+class _Block:
+    def __init__(self, plan: Schedule, state: _State, outer: Layout | None) -> None:
+        self._plan, self._state = plan, state
+        self.layout = layout = Layout(plan, state.host, outer)
+        groups = [action for action in layout.actions if isinstance(action, Group)]
+        scratch = max(map(_place_fleeting, groups), default=0)
+        self._arena = np.empty(scratch + layout.size + 64, np.uint8)
+        self.size = self._arena.size
+        start = -(-self._arena.ctypes.data // 64) * 64
+        for buffer in layout.buffers:
+            buffer.address += start if buffer.fleeting else start + scratch
+        self._pages: dict[tuple[str, ...], int] = {}
+        self._pools = [(g, _memory(pool.address, pool.size)) for g, pool in layout.pools.items()]
+        self._tables: list[np.ndarray] = []  # Kernels hold only the addresses of these.
+        self._last_uses = self._find_last_uses()
+        self._rounds = list(self._bind())
+
+    def joins(self, loop: Var) -> bool:
+        """Whether this host has any part in a loop."""
+        mine = any(whole.host == self._state.host for _, whole in loop.detail.stacks)
+        return mine or self._state.host in self._plan.bodies[loop].hosts
+
+    def run(self) -> Steps:
+        state = self._state
+        state.executions[self._plan] = state.executions.get(self._plan, 0) + 1
+        for group, pool in self._pools:
+            stream = state.streams[group]
+            page = self._pages[group] = stream.new_page()
+            stream.fill(pool, page, 0)
+        for calls, pause in self._rounds:
+            for call in calls:
+                call()
+            if type(pause) is Exchange:
+                yield pause
+            elif pause:
+                yield from pause()
+
+    def _bind(self) -> Iterator[tuple[list[Call], Any]]:
+        calls: list[Call] = []
+        waiting: list[Group] = []  # Groups in a row become one call.
+        for action in (*self.layout.actions, None):
+            if isinstance(action, Group) and all(task.op != "draw" for task in action.tasks):
+                waiting.append(action)
+                continue
+            if waiting:
+                calls.append(partial(lanes.run, self._program(waiting), 0, 1 << 62))
+                waiting = []
+            if isinstance(action, Group):
+                calls.append(self._in_pieces(action))
+            elif isinstance(action, Task) and action.op not in ("loop", "barrier"):
+                calls.append(self._call(action))
+            else:
+                yield calls, action and self._pause(action)
+                calls = []
+
+    def _pause(self, action: Frames | Task) -> Any:
+        if isinstance(action, Frames):
+            return Exchange(
+                *({peer: _memory(x.address, x.size) for peer, x in side.items()} for side in action)
+            )
+        if action.op == "barrier":
+            return partial(self._barrier, action.step.detail)
+        if not self.joins(action.step):
+            return None
+        body = _Block(self._plan.bodies[action.step], self._state, self.layout)
+        self.size += body.size
+        return _Loop(action.step.detail, self.layout, body, self._state).run
+
+    def _barrier(self, label: str) -> Steps:
+        peers = self._state.peers
+        yield Notice(dict.fromkeys(peers, b"ready"), peers)
+        self._state.clocks[label] = time.perf_counter()
+
+    def _program(self, groups: list[Group]) -> int:
+        rows = []
+        for count, tasks in groups:
+            instructions = [_instruction(task) for task in tasks if task.op != "draw"]
+            if instructions:
+                rows += [[count, len(instructions)] + [0] * (lanes.ROW - 2), *instructions]
+        self._tables.append(np.array([*rows, [0] * lanes.ROW], np.uint64))
+        return self._tables[-1].ctypes.data
+
+    def _in_pieces(self, group: Group) -> Call:
+        program, count, state, pages = self._program([group]), group.count, self._state, self._pages
+        draws = []
+        for task in group.tasks:
+            if task.op == "draw":
+                assert task.out is not None
+                size, fleeting = task.out.bits // 8, task.out.buffer.fleeting
+                memory = _memory(
+                    task.out.address, size * (min(count, _PIECE) if fleeting else count)
+                )
+                draw = task.step.detail
+                draws.append((draw.group, self._plan.offsets[draw], memory, size, fleeting))
+
+        def run() -> None:
+            for start in range(0, count, _PIECE):
+                length = min(_PIECE, count - start)
+                for hosts, offset, memory, size, fleeting in draws:
+                    at = 0 if fleeting else start * size
+                    piece = memory[at : at + length * size]
+                    state.streams[hosts].fill(piece, pages[hosts], offset + start * size)
+                lanes.run(program, start, start + length)
+
+        return run
+
+    def _call(self, task: Task) -> Call:
+        step, out = task.step, task.out
+        if task.op == "compute":
+            return self._compute(task)
+        assert out is not None
+        args = [arg for arg in task.args if isinstance(arg, Place)]
+        addresses = [place.address for place in (out, *args)]
+        source = step.args[0]
+        match task.op:
+            case "strided":
+                view = _array(args[0], source, step.detail)
+                return partial(np.copyto, _opaque(_array(out, step)), _opaque(view))
+            case "matmul":
+                operands = map(_array, args, step.args, step.detail)
+                return matmul.prepare(_array(out, step), *operands)
+            case "to_planes":
+                return partial(planes.to_planes, *addresses, source.size, step.shape[0])
+            case "from_plane":
+                return partial(planes.from_plane, *addresses, step.size)
+            case "one_hot":
+                return partial(lookup.one_hot, *addresses, source.size, step.shape[-1])
+            case "bit_at":
+                return partial(lookup.bit_at, *addresses, step.size, source.shape[-1])
+        assert task.op == "select_sum"
+        self._tables.append(lookup.byte_sums(step.detail))
+        sizes = step.args[1].size, source.shape[-1], step.shape[0]
+        return partial(lookup.select_sum, *addresses, self._tables[-1].ctypes.data, *sizes)
+
+    def _find_last_uses(self) -> dict[Var, Task]:
+        last: dict[Var, Task] = {}
+        for action in self.layout.actions:
+            if isinstance(action, Task):
+                last |= {x: action for x in action.args if isinstance(x, Var) and x.op == "compute"}
+        block, roots = self._plan.block, set(self._plan.block.roots)
+        return {x: task for x, task in last.items() if x.block is block and x not in roots}
+
+    def _compute(self, task: Task) -> Call:
+        step, objects, function = task.step, self._state.objects, task.step.detail
+        values = [
+            _array(arg, x) if isinstance(arg, Place) else None
+            for arg, x in zip(task.args, step.args, strict=True)
+        ]
+        named = [(i, x) for i, x in enumerate(step.args) if not x.ring and x.op != "barrier"]
+        spent = {x for _, x in named if self._last_uses.get(x) is task}
+        out = _array(task.out, step) if task.out else None
+
+        def call() -> None:
+            given = values.copy()
+            for i, x in named:
+                given[i] = objects[x]
+            for x in spent:
+                del objects[x]
+            if out is None:
+                objects[step] = function(*given)
+            else:
+                out[...] = function(*given)
+
+        return call
+
+
+class _Loop:
+    def __init__(self, loop: Any, outer: Layout, body: _Block, state: _State) -> None:
+        self._loop, self._body, self._state = loop, body, state
+        inner, host = body.layout, state.host
+
+        def array(layout: Layout, x: Var) -> np.ndarray:
+            return _opaque(_array(layout.place(x), x))
+
+        carries = [carry for carry in loop.carries if carry.initial.host == host]
+        self._objects = [carry for carry in carries if not carry.initial.ring]
+        self._arrays = [
+            (array(outer, c.final), array(outer, c.initial), array(inner, c.following))
+            for c in carries
+            if c.initial.ring
+        ]
+        stacks = [(x, whole) for x, whole in loop.stacks if x.host == host]
+        self._lists = [(x, whole) for x, whole in stacks if not x.ring]
+        self._stacks = [(array(inner, x), array(outer, whole)) for x, whole in stacks if x.ring]
+        self._counters = [x for x in loop.body.steps if x.op == "counter" and x.host == host]
+
+    def run(self) -> Steps:
+        state, turns, objects = self._state, self._loop.turns, self._state.objects
+        for current, initial, _ in self._arrays:
+            np.copyto(current, initial)
+        objects.update({carry.current: objects[carry.initial] for carry in self._objects})
+        objects.update({whole: [] for _, whole in self._lists})
+        progress = state.progress if turns and self._loop.body.depth == 1 else None
+        turn, shown = 0, 0.0
+        while objects[self._objects[0].current] if turns is None else turn < turns:
+            for counter in self._counters:
+                objects[counter] = np.array(turn, np.int64)
+            yield from self._body.run()
+            for row, whole in self._stacks:
+                whole[turn] = row
+            for x, rows in self._lists:
+                objects[rows].append(objects[x])
+            for current, _, following in self._arrays:
+                np.copyto(current, following)
+            objects.update({carry.current: objects[carry.following] for carry in self._objects})
+            turn += 1
+            if progress:
+                state.turns_done += 1
+                if turn == turns or time.monotonic() > shown + _PROGRESS_SECONDS:
+                    shown = time.monotonic()
+                    progress(state.turns_done, state.turns)
+        objects.update({carry.final: objects[carry.current] for carry in self._objects})
+
+
+def _place_fleeting(group: Group) -> int:
+    """Give a group's temporaries their offsets in the scratch area, and return its size."""
+    last = {arg.buffer: task for task in group.tasks for arg in task.args if isinstance(arg, Place)}
+    free: dict[int, list[int]] = {32: [], 64: [], 128: []}
+    top = 0
+    for task in group.tasks:
+        assert task.out is not None
+        buffer, bits = task.out.buffer, task.out.bits
+        if buffer.fleeting:
+            # A draw is made before the group's other tasks run, so it shares with none of them.
+            if free[bits] and not buffer.drawn:
+                buffer.address = free[bits].pop()
+            else:
+                length = min(group.count, _PIECE if buffer.drawn else lanes.BLOCK)
+                buffer.address = top
+                top += -(-(length + lanes.LANES) * bits // 512) * 64
+        for arg in {arg for arg in task.args if isinstance(arg, Place)}:
+            if arg.buffer.fleeting and not arg.buffer.drawn and last[arg.buffer] is task:
+                free[arg.bits].append(arg.buffer.address)
+    return top
+
+
+def _instruction(task: Task) -> list[int]:
+    step, out = task.step, task.out
+    assert out is not None
+    places = [out, *(arg for arg in task.args if isinstance(arg, Place))]
+    if task.op in lanes.MOVES:
+        row, number = [lanes.MOVES[task.op]], 0
+    else:
+        row, number = [lanes.OPCODES[task.op, places[-1].bits, out.bits]], step.detail or 0
+    for place in places:
+        buffer = place.buffer
+        mask = (_PIECE - 1 if buffer.drawn else 0) if buffer.fleeting else _LOW
+        row += [place.address, mask, place.bits]
+    return row + [0] * (lanes.ROW - 2 - len(row)) + [number & _LOW, number >> 64]

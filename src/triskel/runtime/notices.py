@@ -1,0 +1,33 @@
+"""The parties' set-up messages, as plain data. What a peer sends is checked by its reader."""
+
+from collections.abc import Generator, Mapping
+from typing import Any
+
+import msgpack
+
+from triskel.errors import PeerError
+from triskel.graph.node import Shape
+from triskel.runtime.exchange import Notice
+
+
+def swap(told: Mapping[str, Any]) -> Generator[Notice, Any, dict[str, Any]]:
+    """Tell each of some peers something, and return what each told us."""
+    sends = {peer: msgpack.packb(message) for peer, message in told.items()}
+    answers = yield Notice(sends, tuple(told))
+    heard = {}
+    for peer in told:
+        try:
+            heard[peer] = msgpack.unpackb(answers[peer])
+        except (ValueError, msgpack.UnpackException):
+            raise malformed(peer) from None
+    return heard
+
+
+def shape(message: Any, peer: str) -> Shape:
+    if not isinstance(message, list) or not all(type(length) is int for length in message):
+        raise malformed(peer)
+    return tuple(message)
+
+
+def malformed(peer: str) -> PeerError:
+    return PeerError(f"{peer!r} sent a malformed set-up message.")

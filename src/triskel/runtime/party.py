@@ -1,0 +1,252 @@
+"""One host's side of a run, with no I/O: it yields what to send and what to wait for."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Generator, Mapping
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from triskel import kernels
+from triskel.compiler.cost import by_line
+from triskel.compiler.schedule import Schedule
+from triskel.compiler.stages import Stage
+from triskel.dtypes import Fixed
+from triskel.errors import ArgumentError, PeerError
+from triskel.graph.build import make, remake, rewrite
+from triskel.graph.clear import to_steps
+from triskel.graph.node import Graph, Node, Shape
+from triskel.kernels.streams import KEY_BYTES, Stream
+from triskel.runtime import checks, notices
+from triskel.runtime.exchange import Outcome, Party, Progress, Value
+from triskel.runtime.saved import SavedShares
+from triskel.runtime.storage import Storage
+
+#: Bound machines are kept for the next run of the same program, up to these limits.
+_IDLE_MACHINES = 6
+_IDLE_BYTES = 1 << 30
+
+
+class Watcher(Protocol):
+    """Sees every party's shares, which only a runtime in one process can."""
+
+    def begin(self, host: str, stage: Stage) -> None: ...
+
+    def watch(self, host: str, node: Node, words: np.ndarray) -> None: ...
+
+
+class _Host:
+    """A host's arguments, storage and results, as its script reaches them."""
+
+    def __init__(
+        self,
+        name: str,
+        arguments: Mapping[str, np.ndarray],
+        storage: Storage,
+        saved: SavedShares,
+        watcher: Watcher | None,
+    ) -> None:
+        self._name, self._arguments, self._storage = name, arguments, storage
+        self._saved, self._watcher = saved, watcher
+        self.kept: dict[int, Any] = {}
+        self.outputs: dict[str, Value] = {}
+        self._saves: dict[str, Value] = {}
+
+    def fetch(self, node: Node) -> Any:
+        if node.op == "kept":
+            return self.kept[node.attrs["slot"]]
+        if node.op == "load":
+            return (
+                self._saved.load(node) if node.secret else checks.checked_load(node, self._storage)
+            )
+        if node.attrs["name"] not in self._arguments:
+            raise ArgumentError(f"{node.origin}: The argument {node.attrs['name']!r} is missing.")
+        return checks.check_argument(node, self._arguments[node.attrs["name"]])
+
+    def deliver(self, node: Node, *values: Any) -> None:
+        source = node.args[-1]
+        if node.secret:
+            pair = tuple(x.copy() for x in values)
+            if node.op == "save":
+                self._saved.stage(node, pair)
+            else:
+                self.kept[node.attrs["slot"]] = pair
+        elif node.op == "keep":
+            (self.kept[node.attrs["slot"]],) = values
+        elif node.op == "save":
+            self._saves[node.args[0].value] = _finished(source, *values)
+        else:
+            self.outputs[node.attrs["name"]] = _finished(source, *values)
+
+    def check(self, node: Node, value: np.ndarray) -> None:
+        checks.check_encoding(node, value)
+
+    def watch(self, node: Node, words: np.ndarray) -> None:
+        assert self._watcher is not None
+        self._watcher.watch(self._name, node, words)
+
+    def commit(self) -> None:
+        self._saved.commit()
+        for key, value in self._saves.items():
+            self._storage.save(key, value)
+
+
+def _finished(node: Node, value: Value) -> Value:
+    """A value as it leaves the run: in its type, and sharing no memory with an input."""
+    if isinstance(value, str):
+        return value
+    if isinstance(node.dtype, Fixed):
+        checks.check_encoding(node, value)
+        return np.asarray(to_steps(value, node.dtype) * 2.0**-node.dtype.frac)
+    return np.array(value)
+
+
+class _Machines:
+    """Machines that no run is using."""
+
+    def __init__(self) -> None:
+        self._idle: dict[tuple[Stage, str], Any] = {}
+        self._lock = threading.Lock()
+
+    def take(self, stage: Stage, host: str) -> Any:
+        with self._lock:
+            if (stage, host) in self._idle:
+                return self._idle.pop((stage, host))
+        kernels.warm()
+        from triskel.runtime.machine import Machine
+
+        return Machine(stage.plan, host, stage.hosts)
+
+    def give_back(self, stage: Stage, host: str, machine: Any) -> None:
+        with self._lock:
+            idle = self._idle
+            idle[stage, host] = machine
+            while len(idle) > _IDLE_MACHINES or sum(x.size for x in idle.values()) > _IDLE_BYTES:
+                del idle[next(iter(idle))]
+
+
+_machines = _Machines()
+
+
+@lru_cache(maxsize=4)
+def _first_stage(graph: Graph, shapes: tuple[tuple[Node, Shape], ...], watched: bool) -> Stage:
+    """`shapes` are those of the saved shares that the graph loads."""
+    given = dict(shapes)
+
+    def with_shape(node: Node, args: list[Node]) -> Node:
+        if node not in given:
+            return remake(node, args)
+        attrs = {**node.attrs, "shape": given[node]}
+        return make(node.op, args, node.placement, node.origin, **attrs)
+
+    return Stage(rewrite(graph, with_shape) if given else graph, watched=watched)
+
+
+def run_party(
+    name: str,
+    graph: Graph,
+    arguments: Mapping[str, np.ndarray],
+    storage: Storage,
+    *,
+    context: bytes,
+    progress: Progress | None = None,
+    identities: Mapping[str, str] | None = None,
+    watcher: Watcher | None = None,
+) -> Party:
+    """Run one host's part of a graph.
+
+    Args:
+        name: The host.
+        graph: The program, which this host checks and compiles for itself.
+        arguments: The values of this host's arguments.
+        storage: Where it loads and saves.
+        context: What the run's keys are bound to.
+        progress: Told of the turns of the outermost loops. It may raise to cancel the run.
+        identities: Each host's certificate, which saved shares record.
+        watcher: For `LocalRuntime`.
+    """
+    start = time.perf_counter()
+    peers = tuple(host for host in graph.hosts if host != name)
+    saved = SavedShares(name, graph, storage, identities or {})
+    shapes = yield from saved.agree(peers)
+    stage = _first_stage(graph, shapes, watcher is not None)
+    host, clocks = _Host(name, arguments, storage, saved, watcher), dict[str, float]()
+    sent, rounds = Counter[Any](), Counter[Any]()
+    while True:
+        machine = _machines.take(stage, name)
+        streams = yield from _agree_on_plan(name, peers, stage, context)
+        if watcher:
+            watcher.begin(name, stage)
+        executions = yield from machine.run(host, streams, clocks, progress)
+        _machines.give_back(stage, name, machine)
+        for block, times in executions.items():
+            for origin, (size, count) in _own_lines(block, name).items():
+                sent[origin] += times * size
+                rounds[origin] += times * count
+        if not stage.kept:
+            break
+        stage = stage.following((yield from _announce(name, peers, stage, host.kept)), host.kept)
+    clocks["end"] = time.perf_counter()
+    lines = [(*origin, size, rounds[origin]) for origin, size in sent.items() if size]
+    return Outcome(host.outputs, lines, {k: at - start for k, at in clocks.items()}, host.commit)
+
+
+def _own_lines(block: Schedule, host: str) -> dict[Any, tuple[int, int]]:
+    return {
+        origin: (sum(size for link, size in line.links.items() if link[0] == host), line.rounds)
+        for origin, line in by_line(block).items()
+    }
+
+
+def _agree_on_plan(
+    name: str, peers: tuple[str, ...], stage: Stage, context: bytes
+) -> Generator[Any, Any, dict[tuple[str, ...], Stream]]:
+    """Compare plans, and get a fresh key for each group of hosts that draws together."""
+    groups = sorted(
+        {group for block in stage.plan.walk() for group in block.pools if name in group}
+    )
+    keys = {group: secrets.token_bytes(KEY_BYTES) for group in groups if group[0] == name}
+    told = {
+        peer: [stage.digest, [key for group, key in keys.items() if peer in group]]
+        for peer in peers
+    }
+    for peer, message in (yield from notices.swap(told)).items():
+        theirs = [group for group in groups if group[0] == peer]
+        match message:
+            case [stage.digest, list(given)] if len(given) == len(theirs) and all(
+                type(key) is bytes and len(key) == KEY_BYTES for key in given
+            ):
+                keys.update(zip(theirs, given, strict=True))
+            case _:
+                raise PeerError(
+                    f"{peer!r} and {name!r} compiled the program differently. "
+                    "Install the same release of Triskel on both."
+                )
+
+    def derive(key: bytes) -> bytes:
+        return HKDF(hashes.SHA256(), KEY_BYTES, stage.digest, context).derive(key)
+
+    return {group: Stream(derive(key)) for group, key in keys.items()}
+
+
+def _announce(
+    name: str, peers: tuple[str, ...], stage: Stage, kept: Mapping[int, Any]
+) -> Generator[Any, Any, dict[int, Shape]]:
+    """Tell every host the shapes that the next stage needs."""
+
+    def slots(host: str) -> list[int]:
+        return [slot for slot in stage.announced if stage.kept[slot].placement.name == host]
+
+    shapes = {slot: np.shape(kept[slot]) for slot in slots(name)}
+    for peer, told in (yield from notices.swap(dict.fromkeys(peers, [*shapes.values()]))).items():
+        if not isinstance(told, list) or len(told) != len(slots(peer)):
+            raise notices.malformed(peer)
+        shapes |= {slot: notices.shape(x, peer) for slot, x in zip(slots(peer), told, strict=True)}
+    return shapes
