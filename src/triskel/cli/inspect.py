@@ -106,10 +106,15 @@ def _extent(source: Source) -> str:
         parts.append(f"columns {', '.join(map(repr, source.columns))}")
     elif source.query == "":
         parts.append("all of it")
-    if source.query != "":
-        parts.append(
-            "a query chosen at run time" if source.query is None else f"query {source.query}"
-        )
+    if prepared := source.prepared:
+        forms: dict[str, list[str]] = {}
+        for column, form in prepared:
+            forms.setdefault(form, []).append(repr(column))
+        parts += [f"{', '.join(names)} as {form}" for form, names in forms.items()]
+    elif source.query is None:
+        parts.append("a query chosen at run time")
+    elif source.query:
+        parts.append(f"query {source.query}")
     return "; ".join(parts)
 
 

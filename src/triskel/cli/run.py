@@ -1,14 +1,19 @@
 """`triskel run`: run a program on workers, and print its outputs and its cost."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from triskel.cli.programs import Arguments, ProgramName, pairs, read_arguments, read_program
 from triskel.cli.progress import progress_bar
-from triskel.errors import ArgumentError
+from triskel.errors import ArgumentError, StorageError
+
+if TYPE_CHECKING:
+    from triskel.runtime.storage import Storage
 
 
 def command(
@@ -38,7 +43,6 @@ def command(
 
     import triskel as tk
     from triskel.runtime.binding import bind
-    from triskel.runtime.storage import FolderStorage
 
     if cluster and (data or rehearse):
         option = "--data" if data else "--rehearse"
@@ -48,7 +52,7 @@ def command(
     computation, home = read_program(program)
     graph, arguments = bind(computation, read_arguments(computation, arg))
     folders = _folders(graph.hosts, home, data)
-    results = FolderStorage(out) if out else None
+    results = _results(out) if out else None
     console = Console()
     if rehearse:
         rehearsal = tk.rehearse(graph, arguments, storage=folders)
@@ -74,7 +78,17 @@ def _folders(hosts: Collection[str], home: Path, data: list[str] | None) -> dict
     return {host: Path(given.get(host, home)) for host in hosts}
 
 
-def _show(outputs: Mapping[str, Any], results: Any) -> None:
+def _results(folder: Path) -> Storage:
+    from triskel.runtime.storage import FolderStorage
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"The folder {folder} cannot be made: {error.strerror}.") from None
+    return FolderStorage(folder)
+
+
+def _show(outputs: Mapping[str, Any], results: Storage | None) -> None:
     import numpy as np
 
     from triskel.runtime.display import plain
@@ -85,7 +99,9 @@ def _show(outputs: Mapping[str, Any], results: Any) -> None:
             typer.echo(label + plain(value))
         else:
             typer.echo(label + np.array2string(value, 100, 6, suppress_small=True, prefix=label))
-    for name, value in outputs.items() if results else ():
+    if results is None:
+        return
+    for name, value in outputs.items():
         if isinstance(value, str):
             results.save_bytes(f"{name}.txt", value.encode())
         else:

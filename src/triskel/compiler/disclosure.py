@@ -4,6 +4,7 @@ The graph, its constants and its declared shapes are public, and are not listed.
 judged by whole arrays, so it may name an input that has no effect, but it never misses one.
 """
 
+import json
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -35,7 +36,20 @@ class Source(NamedTuple):
     def __str__(self) -> str:
         what = {"load": "", "argument": "argument ", "shares": "saved shares "}[self.kind]
         name = "data under a key chosen at run time" if self.name is None else repr(self.name)
-        return f"{self.owner}'s {what}{name}"
+        ids = " with its ids" * any(form == "spelling" for _, form in self.prepared)
+        return f"{self.owner}'s {what}{name}{ids}"
+
+    @property
+    def prepared(self) -> list[tuple[str, str]]:
+        """Each (column, form) of a query that prepares a table. Empty for any other query."""
+        try:
+            query = json.loads(self.query or "")
+            if query["prepare"] != 1 or query.keys() - {"prepare", "sort_by", "columns"}:
+                return []
+            order = [(str(query["sort_by"]), "row order")] if query.get("sort_by") else []
+            return [(str(x.get("name", "")), str(x["as"])) for x in query["columns"]] + order
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return []
 
 
 class Event(NamedTuple):
@@ -166,7 +180,10 @@ def _events(
             yield "send", here, f"learns {_described(node)}, sent in the clear by {source}", data
     elif node.op == "publish" and not node.args[0].public:
         owner = node.args[0].placement.name
-        yield "publish", everyone, f"learn {_described(node)}, published by {owner}", data
+        what = _described(node)
+        if node.args[0].op == "match":
+            what = f"how many of the join's tags match, and where they stand in {owner}'s lists"
+        yield "publish", everyone, f"learn {what}, published by {owner}", data
     elif node.op == "output":
         name = node.attrs["name"]
         yield "output", here, f"gives the client the output {name!r}, {_described(node)}", data
@@ -208,14 +225,18 @@ def _failure(node: Node) -> str:
         ):
             return f"every value fits {dtype!r}"
     if op == "load":
-        return "a key that depends on data exists" if any(map(_is_private, node.args)) else ""
+        if any(map(_is_private, node.args)):
+            return "a key that depends on data exists"
+        return "the table passes its query's checks" if _source(node).prepared else ""
     if op in ("take", "scatter_add") and not node.args[1].public:
         return "every index is in range"
     if op in ("reshape", "broadcast_to") and not node.args[1].public:
         return "a shape fits"
     if op == "power" and dtype.is_integer and not node.args[1].public:
         return "an exponent is negative"
-    return {"inverse": "a matrix is singular", "require": "a condition holds"}.get(op, "")
+    if op == "require":
+        return f"the check {node.attrs['message'][:200]!r} fails"
+    return "a matrix is singular" if op == "inverse" else ""
 
 
 def _is_private(key: Node) -> bool:

@@ -31,7 +31,7 @@ VERSION = 1
 MAX_BYTES = 1 << 28
 #: The characters in the name of a host, an argument, an output, a column or a file.
 MAX_NAME = 1024
-#: The characters in a string constant, such as a query.
+#: The characters in any other string, such as a query.
 MAX_TEXT = 1 << 22
 MAX_COLUMNS = 1 << 16
 MAX_PLACEMENTS = 4096
@@ -181,8 +181,10 @@ def _name(text: Any) -> str:
 def _attribute(name: str, stored: Any) -> Any:
     """`build.make` checks an attribute's type, but not what a tuple holds."""
     value = _untagged(stored)
-    if isinstance(value, str) and name != "value":
+    if isinstance(value, str) and name in ("name", "label"):
         _name(value)
+    elif isinstance(value, str):
+        _within(len(value), MAX_TEXT, "characters in a string")
     elif isinstance(value, tuple) and name == "columns":
         return tuple(map(_name, value))
     elif isinstance(value, tuple):
@@ -285,8 +287,6 @@ class _Reader:
                 self._edges = _within(self._edges + len(positions) // 4, MAX_EDGES, "operands")
                 pairs = zip(flat[::2], flat[1::2], strict=True)
                 attrs = {_name(name): _attribute(name, value) for name, value in pairs}
-                if isinstance(text := attrs.get("value"), str):
-                    _within(len(text), MAX_TEXT, "characters in a string")
                 return op, _position(place), positions, attrs
         raise ValueError
 

@@ -40,7 +40,14 @@ def check_encoding(node: Node, value: np.ndarray) -> None:
 def check_argument(node: Node, value: Any) -> np.ndarray:
     """The value of a tensor argument, as a contiguous array of its declared type and shape."""
     name, dtype = f"The argument {node.attrs['name']!r}", node.dtype
+    if dtype == dtypes.string:
+        raise ArgumentTypeError(f"{name} is a string, which must be a constant before the run.")
     array = _numbers(value, name)
+    if dtype == dtypes.uint64 and array.dtype.kind == "f" and isinstance(value, list | tuple):
+        # NumPy makes floats of a list whose integers lie on both sides of 2^63.
+        whole = np.array(value, object)
+        if all(type(x) is int and 0 <= x < 2**64 for x in whole.flat):
+            array = whole.astype(np.uint64)
     if node.shape is not None and array.shape != node.shape:
         raise ArgumentError(
             f"{node.origin}: {name} has the shape {array.shape}, and the computation takes "

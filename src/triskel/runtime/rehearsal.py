@@ -225,7 +225,7 @@ class _Rehearser(Shadow):
         )
         if ideal is value:
             return
-        before, after = np.count_nonzero(ideal), np.count_nonzero(value)
+        before, after = int(np.count_nonzero(ideal)), int(np.count_nonzero(value))
         tally.nonzero += before
         tally.lost += before - after
         tally.zero &= 2 * after <= value.size
