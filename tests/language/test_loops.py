@@ -1,0 +1,135 @@
+import collections
+
+import numpy as np
+import pytest
+
+import triskel as tk
+from triskel.language.emit import Site
+from triskel.language.loops import build_loop
+
+X = np.arange(-6, 6).reshape(4, 3) / 4
+
+
+def test_a_loop_is_as_large_however_long_it_runs(trio):
+    sizes = [
+        len(trio.trace(lambda x, n=n: tk.loop(n, lambda i, y: y * x, x), X).nodes)
+        for n in (1, 100_000)
+    ]
+    assert sizes[0] == sizes[1]
+
+
+def test_descent_with_momentum_and_a_schedule(trio):
+    State = collections.namedtuple("State", "w rest")
+
+    def step(x, i, state):
+        velocity = 0.5 * state.rest["velocity"] + x[i % 4] - state.w
+        rest = {"rate": state.rest["rate"] * 0.9, "velocity": velocity, "none": None}
+        return State(state.w + state.rest["rate"] * velocity, rest)
+
+    want = start = State(0, {"velocity": 0.0, "none": None, "rate": 0.5})
+    for i in range(10):
+        want = step(X, i, want)
+
+    def descend(x):
+        last = tk.loop(10, lambda i, state: step(x, i, state), start)
+        assert last.w.node.secret
+        assert last.rest["rate"].node.public
+        return last.w, last.rest["rate"]
+
+    w, rate = trio.run(descend, X, real=True)
+    np.testing.assert_allclose(w, want.w, atol=1e-4)
+    assert rate == want.rest["rate"]
+
+
+def test_secrecy_spreads_through_the_carries(trio):
+    got = trio.run(lambda x: tk.loop(4, lambda i, c: (x[i], c[0], c[1]), (0, 0, 0)), X, real=True)
+    np.testing.assert_array_equal(got, X[:0:-1])
+
+
+def test_scan_stacks_what_each_turn_gives(trio):
+    def running(x):
+        def body(total, row):
+            return total + row["x"] * row["k"], (total, row["x"] > 0)
+
+        total, (before, signs) = tk.scan(body, 0.0, {"x": x, "k": np.arange(4)})
+        return total, before, signs
+
+    total, before, signs = trio.run(running, X, declared=False, real=True)
+    sums = np.cumsum(X * np.arange(4)[:, None], 0)
+    np.testing.assert_array_equal(total, sums[-1])
+    np.testing.assert_array_equal(before[1:], sums[:-1])
+    np.testing.assert_array_equal(signs, X > 0)
+
+
+def test_carries_may_be_public_private_and_secret_at_once(trio):
+    def mixed(x):
+        def body(i, carry):
+            count, own, shared = carry
+            with trio.ann:
+                own = own * 2
+            return count + i, own, shared + own
+
+        return tk.loop(3, body, (0, x, x))
+
+    count, own, shared = trio.run(mixed, X, real=True)
+    assert count == 3
+    np.testing.assert_array_equal([own, shared], [8 * X, 15 * X])
+
+
+def test_nested_loops_and_no_turns(trio):
+    def nested(x):
+        def outer(i, total):
+            return tk.loop(3, lambda j, total: total + x[i, j], total)
+
+        return tk.loop(4, outer, 0), tk.loop(0, lambda i, y: y + 1, x[0, 0])
+
+    assert trio.run(nested, X, real=True) == [X.sum(), X[0, 0]]
+
+
+def test_a_loop_with_a_public_condition(trio):
+    def doubling(x):
+        site = Site.of()
+
+        def body(_, carries):
+            return [tk.mul(carry, 2).node for carry in carries], []
+
+        def condition(carries):
+            return tk.less(carries[0], 20).node
+
+        last, _ = build_loop(None, body, [site.lift(1), x.node], *site, condition)
+        return tuple(map(tk.Expression, last))
+
+    count, x = trio.run(doubling, X, real=True)
+    assert count == 32
+    np.testing.assert_array_equal(x, 32 * X)
+
+
+def test_a_carry_never_moves_between_hosts_by_itself(trio):
+    with pytest.raises(tk.TraceError, match="end a turn on the placement where it began"):
+        trio.trace(lambda x: tk.loop(2, lambda i, y: y + 1, x), X, where=trio.ben)
+
+
+def leak(x):
+    inside = []
+    tk.loop(2, lambda i, y: inside.append(y + 1) or y, x)
+    return inside[-1]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: tk.loop(2, lambda i, y: (y, y), x), r"starts with \*.*returns \(\*, \*\)"),
+        (lambda x: tk.loop(2, lambda i, y: None, x), "returns None"),
+        (lambda x: tk.loop(2, lambda i, y: y[0], x), r"\(4, 3\).*\(3,\)"),
+        (lambda x: tk.loop(2, lambda i, y: y > 0, x), "Cast it back"),
+        (lambda x: tk.loop(-1, lambda i, y: y, x), "from 0 to"),
+        (lambda x: tk.loop(2.5, lambda i, y: y, x), "whole number"),
+        (lambda x: tk.loop(2, lambda i, y: y if i else -y, x), "only at run time"),
+        (lambda x: tk.scan(lambda c, y: c, 0, x), r"\(carry, y\)"),
+        (lambda x: tk.scan(lambda c, y: (c, y), 0, (x, x.T)), "same number of rows"),
+        (leak, "inside a loop is used after it"),
+    ],
+)
+def test_a_wrong_loop_is_refused(trio, function, message):
+    with pytest.raises(tk.TraceError, match=rf"\.py:\d+: .*{message}"):
+        trio.trace(function, X)
