@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import triskel
-from triskel.cli import approve, inspect, keygen, run, status, worker
+from triskel.cli import approve, describe, inspect, keygen, predict, run, status, train, worker
 from triskel.errors import TriskelError
 
 app = typer.Typer(
@@ -15,6 +15,9 @@ app = typer.Typer(
     # A traceback with local variables would print private data.
     pretty_exceptions_enable=False,
 )
+app.command("describe", rich_help_panel="Tables")(describe.command)
+app.command("train", rich_help_panel="Tables")(train.command)
+app.command("predict", rich_help_panel="Tables")(predict.command)
 app.command("run")(run.command)
 app.command("inspect")(inspect.command)
 app.command("keygen", rich_help_panel="Clusters")(keygen.command)

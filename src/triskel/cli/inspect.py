@@ -55,7 +55,7 @@ def command(
     prepared = prepare(
         _with_shapes(graph, shapes, [name for name in given if name not in declared])
     )
-    show(disclosure_parts(graph) + _cost_parts(prepared))
+    show(disclosure_parts(graph) + cost_parts(prepared))
     if draw:
         _draw(prepared, draw)
 
@@ -118,7 +118,7 @@ def _extent(source: Source) -> str:
     return "; ".join(parts)
 
 
-def _cost_parts(prepared: Graph) -> list[Part]:
+def cost_parts(prepared: Graph) -> list[Part]:
     from triskel.compiler.cost import predict
     from triskel.runtime.display import counted, size
     from triskel.runtime.report import traffic_tables

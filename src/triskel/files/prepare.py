@@ -7,7 +7,7 @@ The query is part of the approved program, so it fixes which columns leave the f
 | "as" | Gives |
 |---|---|
 | "number" | the value |
-| "indicators" | 0 or 1 for each of "categories" |
+| "indicators" | 0 or 1 for each of "categories", or with `"drop_first": true` for the rest |
 | "hash" | an id's hash, in `HASH_COLUMNS` whole numbers |
 | "spelling" | an id's bytes, in `SPELLING_COLUMNS` whole numbers |
 | "position" | the row's place in the file, from 0 |
@@ -90,7 +90,7 @@ class _Preparer:
                 f"every row has {self._table.texts(name)[0]!r}, so there is nothing to predict. "
                 "Choose another target.",
             )
-        return values
+        return values[:, 1:] if request.get("drop_first") else values
 
     def hashes(self, name: str) -> np.ndarray:
         if name in self._hashes:

@@ -1,0 +1,52 @@
+"""`triskel describe`: statistics of several owners' tables together."""
+
+import json
+import math
+from typing import Annotated, Any
+
+import typer
+
+from triskel.cli import tables
+
+
+def command(
+    data: tables.Data,
+    to: tables.To = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Describe each of its groups apart.")
+    ] = None,
+    min_count: Annotated[int, typer.Option(help="Suppress figures from fewer rows.")] = 10,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all figures as JSON.")] = False,
+    row_id: tables.Id = None,
+    join: tables.How = tables.Join.EXACT,
+    exclude: tables.Exclude = None,
+    cluster: tables.Cluster = None,
+    key: tables.Key = None,
+    helper: tables.Helper = None,
+    inspect: tables.Inspect = False,
+    save_program: tables.SaveProgram = None,
+) -> None:
+    """Show counts, means, deviations, histograms and correlations across owners' tables."""
+    from triskel.learn._session import open_session
+    from triskel.learn._statistics import Statistics
+
+    with (
+        tables.open_tables(data, row_id, join, exclude, cluster, key, helper) as given,
+        open_session(given, to) as session,
+    ):
+        plan = Statistics(session, by, min_count)
+        summary = plan.summary(tables.carry_out(plan, "Describing", inspect, save_program))
+    if as_json:
+        typer.echo(json.dumps(_plain(vars(summary))))
+    else:
+        tables.say(summary)
+
+
+def _plain(value: Any) -> Any:
+    """Lists for arrays, and None for NaN."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,45 @@
+"""`triskel predict`: score the rows of several owners' tables with a model."""
+
+from typing import Annotated
+
+import typer
+
+from triskel.cli import tables
+from triskel.cli.programs import pairs
+
+
+def command(
+    data: tables.Data,
+    model: Annotated[
+        str,
+        typer.Option(metavar="OWNER=FILE", help="An .onnx file, or a .secret one from `train`."),
+    ],
+    out: Annotated[
+        str, typer.Option(metavar="FILE", help="The recipient's table of ids and scores.")
+    ],
+    to: tables.To = None,
+    row_id: tables.Id = None,
+    join: tables.How = tables.Join.EXACT,
+    exclude: tables.Exclude = None,
+    cluster: tables.Cluster = None,
+    key: tables.Key = None,
+    helper: tables.Helper = None,
+    inspect: tables.Inspect = False,
+    save_program: tables.SaveProgram = None,
+) -> None:
+    """Score owners' rows with a model. Only the recipient sees the scores."""
+    from triskel.learn._fit import blank_notes
+    from triskel.learn._prediction import open_prediction
+    from triskel.runtime.display import counted
+
+    [owned] = pairs([model], "--model", "OWNER=FILE").items()
+    with (
+        tables.open_tables(data, row_id, join, exclude, cluster, key, helper) as given,
+        open_prediction(given, owned, to, out) as plan,
+    ):
+        shown = tables.carry_out(plan, "Predicting", inspect, save_program)
+    tables.say(*plan.notes())
+    if plan.model.card and "blanks" in shown:
+        tables.say(*blank_notes(plan.model.card, shown["blanks"]))
+    scores = f"scores for {counted(int(shown['rows']), 'row')}" if "rows" in shown else "scores"
+    tables.say(f"{plan.session.to} has the {scores} in {out}.")

@@ -1,0 +1,114 @@
+"""What `describe`, `train` and `predict` have in common."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from triskel.cli.programs import pairs
+from triskel.cli.progress import progress_bar
+from triskel.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from triskel.learn import Tables
+    from triskel.learn._session import Plan
+
+
+class Join(enum.StrEnum):
+    EXACT = "exact"
+    INNER = "inner"
+
+
+Data = Annotated[
+    list[str],
+    typer.Option(metavar="OWNER=FILE", help="A CSV, TSV, Parquet or xlsx table. Repeatable."),
+]
+To = Annotated[str | None, typer.Option(metavar="HOST", help="Who learns the result.")]
+Id = Annotated[
+    str | None,
+    typer.Option("--id", metavar="COLUMN", help="Lines up tables that have different columns."),
+]
+How = Annotated[
+    Join,
+    typer.Option(help="With inner, use the ids that all tables have; all hosts learn how many."),
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Leave out a column, or one OWNER:COLUMN. Repeatable."),
+]
+Cluster = Annotated[
+    Path | None,
+    typer.Option(help="Use the workers in this cluster file. Paths are then in their folders."),
+]
+Key = Annotated[Path | None, typer.Option(help="This client's key, with --cluster.")]
+Helper = Annotated[
+    list[str] | None,
+    typer.Option(metavar="HOST", help="A player, if there are under three owners. Repeatable."),
+]
+Inspect = Annotated[
+    bool, typer.Option("--inspect", help="Only show who would learn what, and the cost.")
+]
+SaveProgram = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Only write the program, for `inspect` and `approve`."),
+]
+
+
+@contextmanager
+def open_tables(
+    data: list[str],
+    row_id: str | None,
+    join: Join,
+    exclude: list[str] | None,
+    cluster: Path | None,
+    key: Path | None,
+    helpers: list[str] | None,
+) -> Iterator[Tables]:
+    import triskel as tk
+
+    if key and not cluster:
+        raise ArgumentError("Local workers make their own keys. Add --cluster, or leave out --key.")
+    files = pairs(data, "--data", "OWNER=FILE")
+    with tk.Cluster(cluster, key=key) if cluster else nullcontext() as runtime:
+        yield tk.learn.Tables(
+            files,
+            id=row_id,
+            join=join.value,
+            exclude=exclude or (),
+            runtime=runtime,
+            helpers=helpers or (),
+        )
+
+
+def carry_out(plan: Plan, label: str, inspect: bool, program: Path | None) -> Mapping[str, Any]:
+    """Run a plan and return its outputs; or show it or write it, and end the command."""
+    import triskel as tk
+    from triskel.cli.inspect import cost_parts, disclosure_parts, show
+    from triskel.compiler.passes import prepare
+    from triskel.learn._session import trace
+
+    graph = trace(plan)
+    if inspect:
+        show([*plan.notes(), *disclosure_parts(graph), *cost_parts(prepare(graph))])
+    if program:
+        tk.save_program(graph, program)
+        say(f"Wrote the program to {program}.")
+    if inspect or program:
+        raise typer.Exit
+    with progress_bar(label) as progress:
+        result = plan.session.runtime.evaluate_computation(graph, progress=progress)
+    typer.echo(result.report.summary(), err=True)
+    return result
+
+
+def say(*lines: object) -> None:
+    """Print text, in which users' names stay plain, or anything that prints itself that way."""
+    from triskel.runtime.display import plain
+
+    for line in lines:
+        typer.echo(plain(line) if isinstance(line, str) else str(line))

@@ -1,0 +1,85 @@
+"""`triskel train`: fit a model to several owners' tables."""
+
+import enum
+from typing import Annotated
+
+import typer
+
+from triskel.cli import tables
+
+
+class Model(enum.StrEnum):
+    LINEAR = "linear"
+    LOGISTIC = "logistic"
+    MLP = "mlp"
+
+
+class Task(enum.StrEnum):
+    CLASSIFY = "classify"
+    REGRESS = "regress"
+
+
+def command(
+    data: tables.Data,
+    target: Annotated[str, typer.Option(metavar="COLUMN", help="What to predict.")],
+    model: Annotated[Model, typer.Option(help="The kind of model.")],
+    to: tables.To = None,
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="NAME.onnx for the recipient, or NAME.secret for shares that nobody sees.",
+        ),
+    ] = None,
+    holdout: Annotated[
+        float, typer.Option(help="The share of rows to keep for testing, such as 0.2.")
+    ] = 0.0,
+    l2: Annotated[
+        float | None, typer.Option("--l2", help="The penalty. By default 0 if linear, else 1.")
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(help="Passes over the rows. A linear model needs just one.")
+    ] = None,
+    hidden: Annotated[int, typer.Option(help="The width of an mlp's hidden layer.")] = 64,
+    classes: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,C", help="The target's classes, if some are rare."),
+    ] = None,
+    task: Annotated[
+        Task | None, typer.Option(help="For an mlp. By default, it goes by the target's values.")
+    ] = None,
+    row_id: tables.Id = None,
+    join: tables.How = tables.Join.EXACT,
+    exclude: tables.Exclude = None,
+    cluster: tables.Cluster = None,
+    key: tables.Key = None,
+    helper: tables.Helper = None,
+    inspect: tables.Inspect = False,
+    save_program: tables.SaveProgram = None,
+) -> None:
+    """Train a model on owners' tables, none of which is shown to anyone."""
+    from triskel.learn._fit import Fit
+    from triskel.learn._session import open_session
+    from triskel.learn._training import Recipe, Training, is_secret
+
+    named = classes.split(",") if classes else None
+    classifies = None if task is None else task is Task.CLASSIFY
+    recipe = Recipe(model.value, l2, epochs, holdout, hidden, named, classifies)
+    secret = is_secret(out)
+    with (
+        tables.open_tables(data, row_id, join, exclude, cluster, key, helper) as given,
+        open_session(given, to, out=out) as session,
+    ):
+        plan = Training(session, target, recipe, out)
+        shown = tables.carry_out(plan, "Training", inspect, save_program)
+    if "rows" in shown:
+        tables.say(Fit.of(plan, shown), "")
+    if secret:
+        tables.say(
+            f"{', '.join(session.players)} keep shares of the model. "
+            f"Use it with `triskel predict --model {session.to}={out}`."
+        )
+    elif out:
+        tables.say(f"{session.to} has the model in {out}.")
+    else:
+        tables.say("The model was not saved. To keep it, add --out model.onnx.")

@@ -1,0 +1,23 @@
+"""Statistics, models and predictions over several owners' tables. See docs/tables.md."""
+
+from triskel.learn._estimators import (
+    LinearRegression,
+    LogisticRegression,
+    MLPClassifier,
+    MLPRegressor,
+    describe,
+    predict,
+)
+from triskel.learn._summary import Summary
+from triskel.learn._tables import Tables
+
+__all__ = [
+    "LinearRegression",
+    "LogisticRegression",
+    "MLPClassifier",
+    "MLPRegressor",
+    "Summary",
+    "Tables",
+    "describe",
+    "predict",
+]

@@ -1,0 +1,235 @@
+"""Models with scikit-learn's habits, and the functions that describe and score tables."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from triskel.errors import ArgumentError, ArgumentTypeError
+from triskel.files.learned import Label, to_onnx
+from triskel.learn._fit import Fit
+from triskel.learn._prediction import Fitted, open_prediction
+from triskel.learn._session import open_session, received, trace
+from triskel.learn._statistics import Statistics
+from triskel.learn._summary import Summary
+from triskel.learn._tables import FilePath, Tables
+from triskel.learn._training import Recipe, Training, is_secret
+from triskel.runtime.exchange import Progress
+from triskel.runtime.storage import FolderStorage
+
+
+def describe(
+    tables: Tables, *, by: str | None = None, to: str | None = None, min_count: int = 10
+) -> Summary:
+    """Counts, means, deviations, histograms and correlations of the joint table.
+
+    Args:
+        tables: The owners' files.
+        by: A column whose values split the rows into groups.
+        to: The host that learns the result. It may be left out if there is one owner.
+        min_count: A figure from fewer rows is suppressed on shares, so nobody learns it.
+    """
+    with open_session(tables, to) as session:
+        plan = Statistics(session, by, min_count)
+        return plan.summary(session.runtime.evaluate_computation(trace(plan)))
+
+
+def predict(
+    tables: Tables,
+    model: tuple[str, FilePath],
+    *,
+    to: str | None = None,
+    out: FilePath | None = None,
+) -> dict[str, np.ndarray] | None:
+    """Score each row with an ONNX model, or with a secret one that `fit` saved.
+
+    Args:
+        tables: The owners' files.
+        model: The host that has the model's file, and its path.
+        to: The host that learns the ids and their scores.
+        out: A table for `to` to write them in. Then they stay there, and None is returned.
+
+    Returns:
+        The columns by name: the ids, "prediction", and any "probability_" of each class.
+    """
+    if not (isinstance(model, tuple) and isinstance(model[0], str) and len(model) in (2, 3)):
+        raise ArgumentTypeError('Give the model with its owner, as in ("clinic", "model.onnx").')
+    with open_prediction(tables, model, to, out) as plan:
+        shown = plan.session.runtime.evaluate_computation(trace(plan), plan.arguments)
+    return plan.scores(received(plan.session, shown, "rows")) if out is None else None
+
+
+class _Estimator:
+    """After `fit`, the attributes that end in an underscore hold what the recipient has learnt."""
+
+    _model: str
+    _classifies: bool
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        if unknown := params.keys() - self.get_params().keys():
+            raise ArgumentError(f"{self!r} has no parameter {min(unknown)!r}.")
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        params = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
+        return f"{type(self).__name__}({params})"
+
+    def fit(
+        self,
+        tables: Tables,
+        target: str,
+        *,
+        to: str | None = None,
+        out: FilePath | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Train on the joint table.
+
+        Args:
+            tables: The owners' files.
+            target: The column to predict.
+            to: The host that learns the model. It may be left out if there is one owner.
+            out: An .onnx file for `to` to write. A name that ends in .secret keeps the model as
+                saved shares instead; then `to` learns only the counts and the held-out scores.
+            progress: Called now and then with the steps that are done, and the steps in all.
+        """
+        recipe = Recipe(self._model, classifies=self._classifies, **self.get_params())
+        is_secret(out)
+        with open_session(tables, to, out=out) as session:
+            plan = Training(session, target, recipe, out)
+            shown = session.runtime.evaluate_computation(trace(plan), progress=progress)
+        fit = Fit.of(plan, received(session, shown, "rows"))
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self._fit, self._to, self._out = fit, session.to, out
+        self.summary_, self.metrics_ = fit, fit.metrics
+        self.feature_names_in_ = np.array(fit.card.inputs, object)
+        self.n_features_in_ = len(fit.card.inputs)
+        if self._classifies:
+            self.classes_ = np.array(fit.card.classes)
+        if (raw := fit.coefficients()) is not None:
+            self.coef_, self.intercept_ = raw if self._classifies else (raw[0][0], raw[1][0])
+        if fit.warning:
+            warnings.warn(fit.warning, stacklevel=2)
+        return self
+
+    def predict(self, tables: Tables, *, to: str | None = None) -> np.ndarray:
+        """A prediction for each row. `to`, by default the model's recipient, learns them.
+
+        The rows are in the order of the recipient's file, or else of the first. After an inner
+        join, use the function `predict`, which gives the ids too.
+        """
+        return self._scores(tables, to)["prediction"]
+
+    def save(self, path: FilePath) -> None:
+        """Write the model as an ONNX file, on this machine."""
+        fit, path = self._fitted(), Path(path)
+        if fit.vector is None or is_secret(path):
+            raise ArgumentError("A model is secret from its training on, or never: see `fit`.")
+        data = to_onnx(fit.card, fit.vector).SerializeToString()
+        FolderStorage(path.parent).save_bytes(path.name, data)
+
+    def _fitted(self) -> Fit:
+        if not hasattr(self, "_fit"):
+            raise ArgumentError(f"This {type(self).__name__} is not trained. Call `fit` first.")
+        return self._fit
+
+    def _scores(self, tables: Tables, to: str | None) -> Mapping[str, np.ndarray]:
+        fit = self._fitted()
+        remote = self._out is not None and getattr(tables, "runtime", None) is not None
+        if fit.vector is None or remote:
+            model: Any = (self._to, self._out)
+        else:
+            model = Fitted(self._to, fit.card, fit.vector)
+        return predict(tables, model, to=to or self._to) or {}
+
+
+class _Classifier(_Estimator):
+    _classifies = True
+
+    def predict_proba(self, tables: Tables, *, to: str | None = None) -> np.ndarray:
+        """As `predict`, the probability of each of `classes_`: (rows, classes)."""
+        columns = list(self._scores(tables, to).values())
+        return np.column_stack(columns[-len(self.classes_) :])
+
+
+class LinearRegression(_Estimator):
+    """Ordinary least squares, or with `l2` ridge regression.
+
+    Args:
+        l2: Scikit-learn's `alpha` of `Ridge`, on standardised columns.
+        holdout: The share of the rows to keep out of training, for `metrics_`.
+    """
+
+    _model, _classifies = "linear", False
+
+    def __init__(self, *, l2: float = 0.0, holdout: float = 0.0) -> None:
+        self.l2, self.holdout = l2, holdout
+
+
+class LogisticRegression(_Classifier):
+    """Logistic regression on two classes or more, by Newton's method.
+
+    Args:
+        l2: Scikit-learn's `1 / C`, on standardised columns.
+        epochs: The number of Newton steps.
+        holdout: The share of the rows to keep out of training, for `metrics_`.
+        classes: All the target's values. Needed only if one is too rare to be published.
+    """
+
+    _model = "logistic"
+
+    def __init__(
+        self,
+        *,
+        l2: float = 1.0,
+        epochs: int | None = None,
+        holdout: float = 0.0,
+        classes: Sequence[Label] | None = None,
+    ) -> None:
+        self.l2, self.epochs, self.holdout, self.classes = l2, epochs, holdout, classes
+
+
+class MLPRegressor(_Estimator):
+    """A network with one hidden layer of ReLUs.
+
+    Args:
+        hidden: The layer's width.
+        l2: The penalty, against the loss summed over all rows.
+        epochs: Passes over the rows. By default, about 1,500 batches' worth, and at least 5.
+        holdout: The share of the rows to keep out of training, for `metrics_`.
+    """
+
+    _model, _classifies = "mlp", False
+
+    def __init__(
+        self, *, hidden: int = 64, l2: float = 1.0, epochs: int | None = None, holdout: float = 0.0
+    ) -> None:
+        self.hidden, self.l2, self.epochs, self.holdout = hidden, l2, epochs, holdout
+
+
+class MLPClassifier(_Classifier):
+    """As `MLPRegressor`, for classes. `classes` is as in `LogisticRegression`."""
+
+    _model = "mlp"
+
+    def __init__(
+        self,
+        *,
+        hidden: int = 64,
+        l2: float = 1.0,
+        epochs: int | None = None,
+        holdout: float = 0.0,
+        classes: Sequence[Label] | None = None,
+    ) -> None:
+        self.hidden, self.l2, self.epochs = hidden, l2, epochs
+        self.holdout, self.classes = holdout, classes

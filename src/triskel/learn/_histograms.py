@@ -1,0 +1,84 @@
+"""Counting the values below secret edges, for each group of rows.
+
+The recipient picks the edges from the means and deviations that it has learnt, and shares them, so
+the owners learn nothing of each other's ranges. The smallest and largest value, each of which is
+one person's, play no part.
+"""
+
+import math
+
+import numpy as np
+
+import triskel as tk
+from triskel.files.prepare import LARGEST
+from triskel.language.expression import Expression
+from triskel.learn._session import WIDE, emit
+from triskel.learn._sharing import filled
+
+BINS = 10
+#: No value reaches this, and no edge passes it.
+_LIMIT = 2.0**LARGEST
+
+
+def edges(count: Expression, mean: Expression, std: Expression) -> Expression:
+    """On a host: (columns, BINS - 1) round numbers about each mean, 0.6 deviations apart or so."""
+    weight = tk.relu(count) / tk.maximum(tk.relu(count).sum(0), 1)
+    centre = (weight * mean).sum(0)
+    spread = tk.sqrt((weight * (std * std + (mean - centre) ** 2)).sum(0))
+    digits = tk.log(tk.where(spread > 1e-10, 0.6 * spread, 1))[:, None] / math.log(10)
+    power = tk.floor(digits)
+    lead = 10.0 ** (digits - power)
+    lead = tk.where(lead < 1.4, 1.0, tk.where(lead < 3.2, 2.0, tk.where(lead < 7, 5.0, 10.0)))
+    steps = tk.round(centre[:, None] / (lead * 10.0**power)) + np.arange(1 - BINS // 2, BINS // 2)
+    # Dividing whole numbers gives the very float that a file's 0.3 is read as.
+    exact = steps * lead * 10.0 ** tk.relu(power) / 10.0 ** tk.relu(-power)
+    return tk.clip(exact, -_LIMIT, _LIMIT)
+
+
+def blanks_last(x: Expression) -> Expression:
+    """A host's matrix, with blanks that are below no edge."""
+    with x.placement:
+        return filled(x, _LIMIT)
+
+
+def compare(x: Expression, groups: Expression, edges: Expression) -> Expression:
+    """(groups, columns, edges) counts, by comparing each secret value with each edge."""
+    members = tk.cast(groups.T, tk.int32)
+    counts = tk.scan(lambda _, edge: (None, members @ tk.cast(x < edge, tk.int32)), None, edges.T)
+    return tk.cast(counts[1], WIDE).transpose(1, 2, 0)
+
+
+def search(x: Expression, groups: Expression, edges: Expression) -> Expression:
+    """The same counts for one owner's rows, in about 2 sqrt(rows) comparisons each.
+
+    The owner sorts each column by group and value, and cuts it into runs. Comparing the runs' last
+    entries with an edge finds the run that it falls in, and a product picks that run unseen.
+    """
+    (rows, columns), count = x.shape, groups.shape[1]
+    length = math.isqrt(rows)
+    runs = rows // length + 1
+    with x.placement:
+        # A row in no group gets the code after the last group's, as the padding does.
+        codes = count + groups @ np.arange(-count, 0.0)
+        codes = tk.concatenate([codes, tk.full(runs * length - rows, float(count))])
+        padding = tk.full((columns, runs * length - rows), _LIMIT)
+        values = tk.concatenate([blanks_last(x).T, padding], 1)
+        both = emit("sort_by", tk.stack([values, tk.broadcast_to(codes, values.shape)]), values)
+        values = emit("sort_by", both[0], both[1]).reshape(columns, runs, length)
+        codes = tk.sort(codes).reshape(runs, length)
+        earlier = groups.sum(0).cumsum() - groups.sum(0)
+    values, codes = tk.cast(values, WIDE), tk.cast(codes, tk.int32)
+    group = np.arange(count, dtype=np.int32)[:, None, None]
+
+    def before(values: Expression, codes: Expression) -> Expression:
+        """(columns, groups, edges, entries): whether an entry sorts before a group's edge."""
+        lower = values < edges[:, None, :, None]
+        return tk.cast((codes < group) | ((codes == group) & lower), tk.int32)
+
+    whole = before(values[:, None, None, :, -1], codes[:, -1])
+    start = tk.ones((*whole.shape[:-1], 1), tk.int32)
+    run = tk.concatenate([start, whole[..., :-1]], -1) - whole
+    picked = tk.cast(run, WIDE).reshape(columns, -1, runs) @ values
+    part = before(picked.reshape(columns, count, -1, length), run @ codes)
+    ranks = tk.cast(whole.sum(-1) * length + part.sum(-1), WIDE)
+    return ranks.swapaxes(0, 1) - tk.cast(earlier, WIDE)[:, None, None]

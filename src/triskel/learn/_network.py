@@ -1,0 +1,97 @@
+"""A network with one hidden layer of ReLUs, trained on shares by gradient descent with momentum.
+
+The weights are held within a ball, and errors and gradients are clipped, so that no value can leave
+its type. As for the solvers, the last column of `x` is 1, and a column's squares sum to `rows`.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import triskel as tk
+from triskel.dtypes import DType
+from triskel.language.expression import Expression
+from triskel.learn._session import arange
+from triskel.learn._solvers import type_for
+
+_BATCH = 128
+_RATE, _MOMENTUM = 0.1, 0.9
+#: The length of the vector of all weights is at most this.
+_RADIUS = 64
+#: The most that one row's error, in standard deviations, or one entry of a gradient counts.
+_CLIP = 4
+_STEPS = 1500
+
+
+def network_type(rows: int, columns: int, weights: int) -> DType:
+    """Holds every output, and the squared length of a clipped gradient."""
+    # A row is no longer than sqrt(rows * columns), and the layers' norms share the radius.
+    return type_for(max(math.sqrt(rows * columns) * _RADIUS**2 / 2, _CLIP**2 * weights))
+
+
+def default_epochs(rows: int) -> int:
+    return min(max(round(_STEPS * _BATCH / rows), 5), 400)
+
+
+def forward(x: Expression, layers: Sequence[Expression]) -> Expression:
+    """A model's scores. `x` ends with a column of ones, and each layer with its bias."""
+    scores = x @ layers[0]
+    for layer in layers[1:]:
+        scores = tk.relu(scores) @ layer[:-1] + layer[-1]
+    return scores
+
+
+def train_network(
+    x: Expression,
+    y: Expression,
+    count: Expression,
+    *,
+    classifies: bool,
+    hidden: int,
+    l2: float,
+    epochs: int,
+) -> list[Expression]:
+    """The two layers, from the first `count` rows, which must be in a mixed order."""
+    (rows, columns), outputs = x.shape, y.shape[1]
+    batch = min(_BATCH, rows)
+    steps = epochs * math.ceil(rows / batch)
+    shapes = (columns, hidden), (hidden + 1, outputs)
+
+    def layers(vector: Expression) -> list[Expression]:
+        cut = columns * hidden
+        return [vector[:cut].reshape(shapes[0]), vector[cut:].reshape(shapes[1])]
+
+    def gradient(vector: Expression, x: Expression, y: Expression) -> Expression:
+        first, second = layers(vector)
+        before = x @ first
+        active = before > 0
+        after = tk.where(active, before, 0)
+        scores = after @ second[:-1] + second[-1]
+        if not classifies:
+            errors = tk.clip(scores - y, -_CLIP, _CLIP)
+        else:
+            errors = (tk.sigmoid(scores) if outputs == 1 else tk.softmax(scores)) - y
+        errors = errors / batch
+        back = tk.where(active, errors @ second[:-1].T, 0)
+        return tk.concatenate([x.T @ back, after.T @ errors, errors.sum(0)], None)
+
+    def within(vector: Expression, radius: float) -> Expression:
+        """What to multiply a vector by, to make it no longer than `radius`."""
+        return tk.rsqrt(tk.maximum((vector @ vector) / radius**2, 1))
+
+    def turn(step: Expression, state: tuple[Expression, ...]) -> tuple[Expression, ...]:
+        vector, velocity = state
+        picked = (step * batch + arange(batch)) % count
+        slope = tk.clip(gradient(vector, x.take(picked, 0), y.take(picked, 0)), -_CLIP, _CLIP)
+        velocity = _MOMENTUM * velocity + slope * within(slope, 1)
+        rate = _RATE * (1 - tk.cast(step, tk.float64) / steps)
+        decay = 1 / (1 + rate * l2 / (1 - _MOMENTUM) / tk.cast(count, tk.float64))
+        vector = (vector - rate * velocity) * decay
+        return vector * within(vector, _RADIUS), velocity
+
+    # The start is public. NumPy's legacy generator never changes, so neither does the program.
+    random = np.random.RandomState(0)
+    start = [random.uniform(-1, 1, shape) * math.sqrt(6 / sum(shape)) for shape in shapes]
+    vector = tk.constant(np.concatenate(start, None), x.dtype)
+    return layers(tk.loop(steps, turn, (vector, tk.zeros_like(vector)))[0])

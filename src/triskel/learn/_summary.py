@@ -1,0 +1,102 @@
+"""What the recipient of `describe` gets, and how it is shown."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from triskel.runtime.display import Part, Printable, Table
+
+#: A wider matrix of correlations is shown as a list of its strongest pairs.
+_MOST_IN_MATRIX, _MOST_PAIRS = 8, 20
+
+
+@dataclass(frozen=True, eq=False)
+class Summary(Printable):
+    """Statistics for each group. NaN stands for a figure that is suppressed or undefined.
+
+    Attributes:
+        by: The column that splits the rows into groups, if any.
+        groups: Its values, or just None.
+        columns: The names of the columns of numbers.
+        rows: (groups,).
+        count: (groups, columns), the cells that are not blank. So are `mean` and `std`.
+        std: With one degree of freedom less, as in pandas.
+        correlation: (groups, columns, columns), each from the rows that have both values.
+        edges: (columns, 9). A bin includes its lower edge, and the outer two are open-ended.
+        histogram: (groups, columns, 10).
+        categories: For each column of categories, the (groups,) counts of each category.
+        notes: How the tables were read.
+    """
+
+    by: str | None
+    groups: tuple[Any, ...]
+    columns: tuple[str, ...]
+    rows: np.ndarray
+    count: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+    correlation: np.ndarray
+    edges: np.ndarray
+    histogram: np.ndarray
+    categories: dict[str, dict[str, np.ndarray]]
+    notes: tuple[str, ...]
+
+    def _parts(self) -> list[Part]:
+        parts: list[Part] = []
+        for g, group in enumerate(self.groups):
+            title = "All rows" if self.by is None else f"{self.by} = {group}"
+            if math.isnan(self.rows[g]):
+                parts.append(f"{title}: too few rows to show")
+                continue
+            parts.append(f"{title}: {_count(self.rows[g])} rows")
+            numbers = [
+                (name, _count(self.count[g, j]), figure(self.mean[g, j]), figure(self.std[g, j]))
+                for j, name in enumerate(self.columns)
+            ]
+            kinds = [
+                (name, category, _count(counts[g]))
+                for name, categories in self.categories.items()
+                for category, counts in categories.items()
+            ]
+            parts.append(Table(("Column", "Count", "Mean", "Std"), numbers))
+            parts.append(Table(("Column", "Category", "Count"), kinds, words=2))
+            parts.append(self._correlations(self.correlation[g]))
+        return [*parts, *map(self._histogram, range(len(self.columns))), " ".join(self.notes)]
+
+    def _correlations(self, matrix: np.ndarray) -> Table:
+        names = self.columns
+        cells = np.where(np.isnan(matrix), "-", np.char.mod("%.4f", matrix)).tolist()
+        if 1 < len(names) <= _MOST_IN_MATRIX:
+            rows = [(name, *row) for name, row in zip(names, cells, strict=True)]
+            return Table(("Correlation", *names), rows)
+        pairs = sorted(
+            itertools.combinations(range(len(names)), 2),
+            key=lambda pair: -np.nan_to_num(abs(matrix[pair])),
+        )
+        strongest = [(names[j], names[k], cells[j][k]) for j, k in pairs[:_MOST_PAIRS]]
+        return Table(("Strongest pairs", "", "Correlation"), strongest, words=2)
+
+    def _histogram(self, j: int) -> Table:
+        edges = [f"{edge + 0:,.12g}" for edge in self.edges[j]]
+        inner = [f"{low} to under {high}" for low, high in itertools.pairwise(edges)]
+        bins = [f"under {edges[0]}", *inner, f"{edges[-1]} or more"]
+        counts = self.histogram[:, j].T
+        # Bins with nothing to show are left off at both ends.
+        shown = np.flatnonzero(~np.isnan(counts).all(1))
+        span = range(shown[0], shown[-1] + 1) if shown.size else ()
+        heads = ["Count" if self.by is None else f"{self.by} = {group}" for group in self.groups]
+        return Table((self.columns[j], *heads), [(bins[i], *map(_count, counts[i])) for i in span])
+
+
+def _count(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:,.0f}"
+
+
+def figure(value: float) -> str:
+    """A number to six figures, or in full if it is in the millions."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:.0f}" if abs(value) >= 1e6 else f"{value + 0:.6g}"
