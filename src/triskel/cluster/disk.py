@@ -31,13 +31,14 @@ def create_file(path: Path, data: bytes, mode: int) -> None:
         file.write(data)
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """Write a file for its owner alone, so that readers see all of it or none."""
+def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """Write a file so that readers see all of it or none."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
             file.flush()
+            os.fchmod(descriptor, mode)
             os.fsync(descriptor)
         os.replace(draft, path)
     finally:

@@ -11,10 +11,10 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from triskel.cluster.disk import create_file, read_file
+from triskel.cluster.disk import create_file, read_file, replace_file
 from triskel.errors import ArgumentError
 
 MAX_DAYS = 3650
@@ -57,6 +57,13 @@ def check_name(name: str) -> str:
 def generate(name: str, expires: datetime) -> tuple[bytes, Certificate]:
     """Return a new P-256 private key as PEM, and its certificate."""
     key = ec.generate_private_key(ec.SECP256R1())
+    pem = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return pem, _certify(name, key, expires)
+
+
+def _certify(name: str, key: ec.EllipticCurvePrivateKey, expires: datetime) -> Certificate:
     # OpenSSL finds trusted certificates by subject, so no two may share one.
     subject = x509.Name(
         [
@@ -78,19 +85,20 @@ def generate(name: str, expires: datetime) -> tuple[bytes, Certificate]:
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         .sign(key, hashes.SHA256())
     )
-    pem = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    return pem, Certificate.from_der(certificate.public_bytes(serialization.Encoding.DER))
+    return Certificate.from_der(certificate.public_bytes(serialization.Encoding.DER))
+
+
+def _expiry(days: int) -> datetime:
+    if not 1 <= days <= MAX_DAYS:
+        raise ArgumentError(f"A certificate lasts 1 to {MAX_DAYS} days, not {days}.")
+    return datetime.now(UTC) + timedelta(days=days)
 
 
 def write_pair(folder: Path, name: str, days: int) -> Certificate:
     """Make `name.key`, readable by its owner alone, and `name.crt`. Never overwrite either."""
     check_name(name)
-    if not 1 <= days <= MAX_DAYS:
-        raise ArgumentError(f"A certificate lasts 1 to {MAX_DAYS} days, not {days}.")
     key_path, certificate_path = folder / f"{name}.key", folder / f"{name}.crt"
-    key, certificate = generate(name, datetime.now(UTC) + timedelta(days=days))
+    key, certificate = generate(name, _expiry(days))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         create_file(key_path, key, 0o600)
@@ -111,6 +119,20 @@ def write_pair(folder: Path, name: str, days: int) -> Certificate:
     return certificate
 
 
+def renew(folder: Path, name: str, days: int) -> Certificate:
+    """Replace `name.crt` by a new certificate for the same key."""
+    key_path = folder / f"{check_name(name)}.key"
+    key = _read_key(key_path)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ArgumentError(f"{key_path} is not from `triskel keygen`. Renew it where it was made.")
+    certificate = _certify(name, key, _expiry(days))
+    try:
+        replace_file(folder / f"{name}.crt", certificate.pem, 0o644)
+    except OSError as error:
+        raise ArgumentError(f"Cannot write to {folder}: {error.strerror}.") from None
+    return certificate
+
+
 def read_certificate(path: Path) -> Certificate:
     """Read a PEM certificate."""
     data = read_file(path, "certificate")
@@ -125,6 +147,10 @@ def read_certificate(path: Path) -> Certificate:
 
 def read_public_key(path: Path) -> bytes:
     """Return the public half of the private key in `path`, which only its owner may read."""
+    return _encode(_read_key(path).public_key())
+
+
+def _read_key(path: Path) -> PrivateKeyTypes:
     data = read_file(path, "key")
     try:
         key = serialization.load_pem_private_key(data, password=None)
@@ -135,7 +161,7 @@ def read_public_key(path: Path) -> bytes:
         ) from None
     if path.stat().st_mode & 0o077:
         raise ArgumentError(f"Other users can reach the key {path}. Run: chmod 600 {path}")
-    return _encode(key.public_key())
+    return key
 
 
 def _encode(key: PublicKeyTypes) -> bytes:

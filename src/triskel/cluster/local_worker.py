@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 
 import msgpack
 
@@ -30,6 +31,9 @@ class TrustInParent:
 
     def record(self, event: str, **fields: object) -> None:
         pass
+
+    def identities(self, hosts: Iterable[str]) -> None:
+        """The keys are throwaway, and shares that one cluster saves must load in the next."""
 
     def publishes(self, key: str) -> bool:
         return True

@@ -3,6 +3,7 @@
 They are files in one folder, which the worker and `triskel approve` share.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -84,6 +85,11 @@ class Office:
             f"The program is not approved, and is held for the operator of {self.name}, "
             f"who can review it with: triskel approve {short(program.digest)}"
         )
+
+    def identities(self, hosts: Iterable[str]) -> dict[str, str]:
+        """Know each host by its key, so that saved shares outlast a renewed certificate."""
+        keys = {host: self.roster.parties[host].certificate.public_key for host in hosts}
+        return {host: hashlib.sha256(key).hexdigest() for host, key in keys.items()}
 
     def publishes(self, key: str) -> bool:
         return PurePosixPath(key) in self._published

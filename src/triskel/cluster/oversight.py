@@ -1,5 +1,6 @@
 """What a worker asks of whoever is in charge of it."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from triskel.cluster.programs import Program
@@ -11,6 +12,9 @@ class Oversight(Protocol):
 
     def admit(self, program: Program, client: str) -> None:
         """Raise `RefusedError` unless the program may run."""
+
+    def identities(self, hosts: Iterable[str]) -> dict[str, str] | None:
+        """What saved shares know each host by, or None if by its name alone."""
 
     def publishes(self, key: str) -> bool:
         """Whether clients may have the description of this file."""

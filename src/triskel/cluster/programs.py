@@ -14,13 +14,11 @@ from triskel.graph.node import Graph, Node
 
 
 class Program(NamedTuple):
-    """A checked graph, and the parties that would run it."""
+    """A checked graph whose hosts are all parties of the cluster."""
 
     encoded: bytes
     graph: Graph
-    #: Each host's certificate fingerprint.
-    identities: dict[str, str]
-    #: Covers the graph, less its source lines, and the identities.
+    #: Covers the graph, less its source lines, and its hosts' certificates.
     digest: str
 
     @classmethod
@@ -32,9 +30,9 @@ class Program(NamedTuple):
                     f"The program uses the host '{printable(host, 80)}', which is no party in "
                     "this worker's cluster file. Rename the host, or have the operator add it."
                 )
-        identities = {host: roster.parties[host].certificate.fingerprint for host in graph.hosts}
-        text = json.dumps(["triskel approval 1", graph_digest, identities], sort_keys=True)
-        return cls(encoded, graph, identities, hashlib.sha256(text.encode()).hexdigest())
+        fingerprints = {host: roster.parties[host].certificate.fingerprint for host in graph.hosts}
+        text = json.dumps(["triskel approval 1", graph_digest, fingerprints], sort_keys=True)
+        return cls(encoded, graph, hashlib.sha256(text.encode()).hexdigest())
 
 
 # Compiled plans are cached by the identity of their graph, so a repeat must give the same object.

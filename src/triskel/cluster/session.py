@@ -202,7 +202,7 @@ class Session:
             self._worker.storage,
             context=bytes.fromhex(self._run + program.digest),
             progress=self._progress,
-            identities=program.identities,
+            identities=self._worker.oversight.identities(program.graph.hosts),
         )
         return self._driver.run(party)
 

@@ -166,7 +166,7 @@ class Submission:
             elif event.kind == "progress" and self._progress:
                 self._turns[event.sender] = event.get("done", int), event.get("total", int)
                 # The dealer runs ahead, so show the slowest.
-                self._progress(*min(self._turns.values()))
+                self._progress(*min(self._turns.values(), key=lambda x: x[0] / max(x[1], 1)))
         return None
 
     def _release(self, host: str) -> None:
