@@ -1,0 +1,256 @@
+"""From an ONNX model to a `Network`."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from triskel.files.onnx import reading, trees
+from triskel.files.onnx.network import DamagedError, Network, Port, Step, Tensor, kind_of
+from triskel.files.onnx.thresholds import Scaling
+
+#: The attributes that say how an op works and are never learnt. All others count as weights.
+SETTINGS = frozenset(
+    """
+    activations aggregate_function allowzero antialias approximate auto_pad axes axis batch_dims
+    blocksize ceil_mode coordinate_transformation_mode count_include_pad cubic_coeff_a degree
+    detect_negative detect_positive dilations direction end ends epsilon equation exclude_outside
+    exclusive fmod group hidden_size input_forget inputdimensions interleaved is_causal k
+    keep_aspect_ratio_policy keepdims kernel_shape kernel_type kv_num_heads largest layout
+    left_window_size linear_before_reset mode momentum multi_class n_supports n_targets
+    nearest_mode noop_with_empty_axes norm num_groups num_heads num_outputs one_class
+    output_padding output_shape p pads perm post_transform q_num_heads qk_matmul_output_mode
+    reduction reverse right_window_size rotary_embedding_dim round_mode saturate seed
+    select_last_index size softmax_precision sorted spatial split start starts stash_type
+    storage_order strides targets to training_mode transA transB upper vectors_per_class zeros
+    """.split()  # noqa: SIM905
+)
+_DOMAINS = ("", "ai.onnx.ml")
+_NUMBERS = (AttributeProto.FLOAT, AttributeProto.FLOATS, AttributeProto.INT, AttributeProto.INTS)
+_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+_LABELS = ("classlabels_ints", "classlabels_int64s", "classlabels_strings")
+
+
+def read(source: Path | bytes | ModelProto, label: str, *, pad: bool) -> Network:
+    """Read and check a model. With `pad`, the shapes of its trees' tables hide the trees' own.
+
+    Raises:
+        StorageError: The model is damaged, or its external data lies outside its folder.
+    """
+    with reading.refusals(label):
+        folder = source.parent if isinstance(source, Path) else None
+        return _Converter(reading.parse(source), folder, pad).network()
+
+
+class _Converter:
+    def __init__(self, model: ModelProto, folder: Path | None, pad: bool) -> None:
+        self.graph, self.folder, self.pad = model.graph, folder, pad
+        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        if self.opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
+            raise DamagedError(f"its opset is above {newest}; upgrade the `onnx` package")
+        self.context = onnx.checker.C.CheckerContext()
+        self.context.ir_version = min(model.ir_version, onnx.IR_VERSION)
+        self.context.opset_imports = self.opsets
+        self.names = _feature_names(model)
+        self.counter = itertools.count()
+        self.numbers: dict[str, int] = {}
+        self.tensors: dict[int, Tensor] = {}
+        self.strings: dict[int, list[str]] = {}
+        self.classes: list[int | str] = []
+        self.inputs: dict[str, Port] = {}
+        self.makers: dict[int | None, Step] = {}
+
+    def network(self) -> Network:
+        for proto in self.graph.initializer:
+            self._constant(proto.name, proto)
+        self.inputs = inputs = {
+            info.name: _port(info, self._define(info.name))
+            for info in self.graph.input
+            if self.numbers.get(info.name) not in self.tensors
+        }
+        if words := [name for name, port in inputs.items() if port.dtype == "object"]:
+            raise DamagedError(
+                f"its input {words[0]!r} is text or no tensor; export the part of the pipeline "
+                "that starts from numbers"
+            )
+        steps = [step for node in self.graph.node if (step := self._step(node))]
+        outputs = {info.name: _port(info, self._find(info.name)) for info in self.graph.output}
+        steps, used = _needed(steps, {port.value for port in outputs.values()})
+        tensors = {number: self.tensors[number] for number in sorted(used & self.tensors.keys())}
+        return Network(inputs, outputs, tuple(steps), tensors, tuple(self.classes), self.names)
+
+    def _define(self, name: str) -> int:
+        if name in self.numbers or not isinstance(name, str):
+            raise ValueError(f"the value {name} is defined twice, or its name is no text")
+        return self.numbers.setdefault(name, next(self.counter))
+
+    def _find(self, name: str) -> int:
+        if name not in self.numbers:
+            raise ValueError(f"the value {name} is used before it is defined")
+        return self.numbers[name]
+
+    def _constant(self, name: str, value: Any) -> None:
+        number = self._define(name)
+        if not isinstance(value, TensorProto):
+            self.tensors[number] = Tensor.of(value)
+        elif value.data_type == TensorProto.STRING:
+            self.strings[number] = [text.decode() for text in value.string_data]
+        else:
+            self.tensors[number] = reading.tensor(value, self.folder)
+
+    def _codes(self, labels: list[Any]) -> list[int]:
+        """Note a classifier's labels, and return the integers that stand for them."""
+        self.classes = list(dict.fromkeys([*self.classes, *labels]))
+        places = {label: place for place, label in enumerate(self.classes)}
+        return [places[label] if isinstance(label, str) else label for label in labels]
+
+    def _step(self, node: NodeProto) -> Step | None:
+        domain, op = _domain(node.domain), node.op_type
+        inputs = tuple(self._find(name) if name else None for name in node.input)
+        opset, found = self.opsets[domain], dict[str, Any]()
+        if domain in _DOMAINS and onnx.defs.has(op, opset, domain):
+            found = self._attributes(node)
+        else:
+            op = f"{domain or 'ai.onnx'}.{op}"
+        if op == "Constant" and len(found) == 1 and (value := found.popitem()[1]) is not None:
+            self._constant(node.output[0], value)
+            return None
+        for number in self.strings.keys() & inputs:
+            if op == "ArrayFeatureExtractor":
+                self.tensors[number] = Tensor.of(self._codes(self.strings[number]))
+            else:
+                found["strings"] = None
+        for name in found.keys() & _LABELS:
+            found["labels"] = self._codes(found.pop(name))
+        if op == "ZipMap" or (op == "Identity" and not found):
+            self._define(node.output[0])
+            self.numbers[node.output[0]] = self._find(node.input[0])
+            return None
+        outputs = tuple(self._define(name) if name else None for name in node.output)
+        settings = self._settings(op, found)
+        if op in trees.OPS:
+            source, scalings = self._unscaled(inputs[0])
+            shapes = [port.shape for port in self.inputs.values() if port.value == source]
+            width = shapes[0][-1] if shapes and shapes[0] else None
+            settings, found = trees.tables(op, settings, found, width, scalings, self.pad)
+            inputs = (source,)
+        weights = {name: self._weight(found[name]) for name in sorted(found)}
+        step = Step(op, opset, inputs, outputs, settings, weights)
+        self.makers.update(dict.fromkeys(outputs, step))
+        return step
+
+    def _attributes(self, node: NodeProto) -> dict[str, Any]:
+        """The attributes that differ from their defaults; None for one of an unusable type."""
+        schema = onnx.defs.get_schema(
+            node.op_type, self.opsets[_domain(node.domain)], _domain(node.domain)
+        )
+        # The checker would look for external data in the working folder, and at subgraphs alone.
+        if not any(item.t.external_data or item.HasField("g") for item in node.attribute):
+            onnx.checker.check_node(node, self.context)
+        found: dict[str, Any] = {}
+        for item in node.attribute:
+            value = onnx.helper.get_attribute_value(item)
+            default = schema.attributes[item.name].default_value
+            if default.type and value == onnx.helper.get_attribute_value(default):
+                continue
+            if item.type == AttributeProto.STRING:
+                value = value.decode()
+            elif item.type == AttributeProto.STRINGS:
+                value = [text.decode() for text in value]
+            elif item.type not in (*_NUMBERS, AttributeProto.TENSOR):
+                value = None
+            if value != []:
+                found[item.name] = value
+        return found
+
+    def _settings(self, op: str, found: dict[str, Any]) -> dict[str, Any]:
+        """Take an op's settings out of its attributes, which leaves its weights."""
+        for name, value in found.items():
+            if isinstance(value, TensorProto) and value.data_type != TensorProto.STRING:
+                found[name] = reading.tensor(value, self.folder)
+        settings = {name: found.pop(name) for name in sorted(found.keys() & SETTINGS)}
+        if "to" in settings:
+            settings["to"] = kind_of(reading.numpy_dtype(settings["to"]))
+        if "kernel_params" in found:
+            gamma, offset, settings["degree"] = found.pop("kernel_params")
+            found["kernel_params"] = [gamma, offset]
+        if op == "Imputer" and np.isnan(found.get("replaced_value_float", 0)):
+            settings["fills_gaps"] = bool(found.pop("replaced_value_float"))
+        return settings
+
+    def _weight(self, value: Any) -> int | None:
+        if not isinstance(value, Tensor):
+            if np.asarray(value).dtype.kind not in "biuf":
+                return None
+            value = Tensor.of(value)
+        self.tensors[number := next(self.counter)] = value
+        return number
+
+    def _unscaled(self, number: int | None) -> tuple[int | None, list[Scaling]]:
+        """The value from which float32 scalers make this one, and those scalers in order."""
+        scalings: list[Scaling] = []
+        if any(port.dtype != "float32" for port in self.inputs.values()):
+            return number, scalings
+        while (step := self.makers.get(number)) and (found := self._scalings(step)) is not None:
+            number, scalings = step.inputs[0], found + scalings
+        return number, scalings
+
+    def _scalings(self, step: Step) -> list[Scaling] | None:
+        """An op as increasing functions of each column, if it is that."""
+        if step.op == "Cast" and step.settings["to"] == "float64":
+            return []
+        if step.op == "Scaler":
+            named = {"offset": np.subtract, "scale": np.multiply}
+            operands = [(named[name], number) for name, number in step.weights.items()]
+        elif step.op in _ARITHMETIC:
+            operands = [(_ARITHMETIC[step.op], step.inputs[1])]
+        else:
+            return None
+        found: list[Scaling] = []
+        for function, number in operands:
+            tensor = self.tensors.get(number)  # type: ignore[arg-type]
+            if not (tensor and tensor.read and tensor.dtype == "float64"):
+                return None
+            value = np.atleast_1d(tensor.read(None))
+            shifts = function in (np.add, np.subtract)
+            if value.size != value.shape[-1] or not (shifts or (value > 0).all()):
+                return None
+            found.append((function, value.ravel()))
+        return found
+
+
+def _feature_names(model: ModelProto) -> tuple[str, ...]:
+    stated = {entry.key: entry.value for entry in model.metadata_props}
+    try:
+        names = json.loads(stated.get("feature_names", "[]"))
+    except (ValueError, RecursionError):
+        return ()  # The property is free text, which another tool may use in its own way.
+    return tuple(names) if isinstance(names, list) and set(map(type, names)) == {str} else ()
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _port(info: ValueInfoProto, value: int) -> Port:
+    if info.type.sequence_type.elem_type.HasField("map_type"):  # What a ZipMap would give.
+        return Port("float32", (None, None), value)
+    stated = info.type.tensor_type
+    dims = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in stated.shape.dim)
+    dtype = reading.numpy_dtype(stated.elem_type).name if stated.elem_type else "object"
+    return Port(dtype, dims if stated.HasField("shape") else None, value)
+
+
+def _needed(steps: list[Step], wanted: set[Any]) -> tuple[list[Step], set[Any]]:
+    """The steps and the values that the wanted values depend on, with unused outputs left out."""
+    kept = []
+    for step in reversed(steps):
+        outputs = tuple(number if number in wanted else None for number in step.outputs)
+        if any(number is not None for number in outputs):
+            kept.append(step._replace(outputs=outputs))
+            wanted |= {*step.inputs, *step.weights.values()} - {None}
+    return kept[::-1], wanted

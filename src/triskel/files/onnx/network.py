@@ -1,0 +1,79 @@
+"""A model as numbered values and the steps between them, with every weight set apart."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from triskel.dtypes import Fixed
+
+#: Whatever a file's own types, a model computes on reals, integers and truth values.
+KINDS = ("float64", "int64", "bool")
+
+
+class Port(NamedTuple):
+    """A model's input or output."""
+
+    #: NumPy's name for its type in the file.
+    dtype: str
+    #: None for an axis of any length, or in place of the tuple if the file gives no shape.
+    shape: tuple[int | None, ...] | None
+    #: The number of its value.
+    value: int
+
+
+class Tensor(NamedTuple):
+    """A constant of the model."""
+
+    #: One of `KINDS`.
+    dtype: str
+    shape: tuple[int, ...]
+    #: Its numbers, for a run in the given type. None where only the model's owner has them.
+    read: Callable[[Fixed | None], np.ndarray] | None
+
+    @classmethod
+    def of(cls, value: Any) -> "Tensor":
+        array = widen(np.asarray(value))
+        return cls(array.dtype.name, array.shape, lambda _: array)
+
+
+class Step(NamedTuple):
+    """One op. Its inputs and outputs are numbers of values, or None where they are left out."""
+
+    op: str
+    opset: int
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int | None, ...]
+    #: The attributes that anyone may know.
+    settings: dict[str, Any]
+    #: The other attributes, as numbers of tensors; None for one that is no tensor of numbers.
+    weights: dict[str, int | None]
+
+
+@dataclass(frozen=True)
+class Network:
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    steps: tuple[Step, ...]
+    tensors: dict[int, Tensor]
+    #: A classifier's labels. A value that holds strings holds their positions here.
+    classes: tuple[int | str, ...]
+    #: The names of the input's columns, if the file lists them.
+    feature_names: tuple[str, ...] = ()
+
+
+class DamagedError(ValueError):
+    """What is wrong with a model, for `reading.refusals` to put into a message."""
+
+
+def kind_of(dtype: Any) -> str:
+    """Which of `KINDS` stands for a NumPy dtype."""
+    name = np.dtype(dtype).name
+    if name.startswith(("complex", "object", "str", "bytes")):
+        raise DamagedError(f"it computes on values of type {name}, which cannot be shared")
+    return "bool" if name == "bool" else "int64" if "int" in name else "float64"
+
+
+def widen(array: np.ndarray) -> np.ndarray:
+    return array.astype(kind_of(array.dtype), copy=False)

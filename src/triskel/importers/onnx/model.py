@@ -1,0 +1,187 @@
+"""A model that a computation can call."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+from onnx import ModelProto
+
+from triskel import dtypes
+from triskel.dtypes import DType, Fixed
+from triskel.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
+from triskel.files.onnx import convert, description
+from triskel.files.onnx.network import Network, Port, kind_of
+from triskel.graph.node import Node
+from triskel.importers.jaxpr import from_jax
+from triskel.importers.onnx.interpreter import Values, check_supported, evaluate
+from triskel.language.emit import Site
+from triskel.language.expression import Expression
+from triskel.language.placements import HostPlacementExpression
+from triskel.language.values import load
+
+#: The most precise type in the 64-bit ring that holds the squares of values in the thousands.
+DEFAULT_DTYPE = dtypes.fixed(21, 20)
+
+
+class Model:
+    """An ONNX model whose weights are public: they become constants of the program.
+
+    For weights that stay with their owner, see `owned_by`.
+
+    Args:
+        source: The path of an `.onnx` file, its bytes, or a `ModelProto`.
+
+    Raises:
+        StorageError: The file is damaged, or its external data lies outside its folder.
+        TraceError: It has ops that do not run on shares. The message lists them all.
+    """
+
+    def __init__(self, source: str | os.PathLike[str] | bytes | ModelProto) -> None:
+        label = "The model"
+        if isinstance(source, str | os.PathLike):
+            source = Path(source).expanduser()
+            label = str(source)
+        elif not isinstance(source, bytes | ModelProto):
+            raise ArgumentTypeError(
+                f"A model is a path, bytes or a ModelProto, not a {type(source).__name__}. "
+                "Export it to ONNX first; for a description, use `Model.owned_by`."
+            )
+        self._adopt(convert.read(source, label, pad=False), label, None)
+
+    @classmethod
+    def owned_by(
+        cls, owner: HostPlacementExpression, key: str, described: Mapping[str, Any]
+    ) -> Self:
+        """A model whose file and weights stay with a host.
+
+        Args:
+            owner: The host that has the file.
+            key: The file's name in that host's storage.
+            described: What `runtime.describe(owner.name, key)` gives.
+        """
+        if not (isinstance(owner, HostPlacementExpression) and isinstance(key, str)):
+            raise ArgumentTypeError("`owned_by` takes a host placement, a key and a description.")
+        model = cls.__new__(cls)
+        network = description.network(described)
+        model._adopt(network, key, (owner, key, description.digest(described)))
+        return model
+
+    def _adopt(
+        self, network: Network, label: str, home: tuple[HostPlacementExpression, str, str] | None
+    ) -> None:
+        check_supported(network, label)
+        self._network, self._home = network, home
+
+    @property
+    def inputs(self) -> dict[str, Port]:
+        """Each input's `dtype` and `shape`, by name and in order."""
+        return dict(self._network.inputs)
+
+    @property
+    def outputs(self) -> dict[str, Port]:
+        """Each output's `dtype` and `shape` as the file states them, by name and in order."""
+        return dict(self._network.outputs)
+
+    @property
+    def classes(self) -> tuple[int | str, ...]:
+        """A classifier's labels. If they are strings, a label output holds positions in them."""
+        return self._network.classes
+
+    def __call__(
+        self, *inputs: Any, dtype: DType | None = None, missing: bool = False
+    ) -> dict[str, Expression]:
+        """Run the model on the current placement, and return its outputs by name.
+
+        Args:
+            inputs: The model's inputs in order, or one dictionary of them by name.
+            dtype: The fixed-point type to compute in. By default that of the inputs, or
+                `fixed(21, 20)` if they are floats or integers.
+            missing: Whether NaN marks missing values, for the model's imputers and trees.
+        """
+        site = Site.of()
+        nodes = {name: site.lift(x) for name, x in self._by_name(inputs, site).items()}
+        dtype = dtype or next((x.dtype for x in nodes.values() if x.dtype.is_fixedpoint), None)
+        dtype = dtype or DEFAULT_DTYPE
+        if not isinstance(dtype, Fixed):
+            raise site.refuse(f"A model computes in a type such as fixed(21, 20), not {dtype!r}.")
+        given, gaps, ranks, known = {}, {}, {}, {}
+        for name, node in nodes.items():
+            port = self._network.inputs[name]
+            _check_shape(name, port, site.dims(node, "A model"), site)
+            forms = _prepared(node, port, dtype, missing, site)
+            given[port.value], gaps[port.value], ranks[port.value] = forms
+        for number, tensor in self._network.tensors.items():
+            if tensor.read is not None:
+                known[number] = tensor.read(dtype)
+            else:
+                given[number] = self._weight(number, dtype, site)
+
+        def forward(values: Values, gaps: Values, ranks: Values) -> list[Any]:
+            try:
+                return list(evaluate(self._network, values | known, gaps, ranks).values())
+            except TraceError as error:
+                raise type(error)(f"{site.origin}: {error}") from error.__cause__
+
+        results = from_jax(forward, dtype=dtype)(*jax.tree.map(Expression, (given, gaps, ranks)))
+        return dict(zip(self._network.outputs, results, strict=True))
+
+    def _by_name(self, inputs: tuple[Any, ...], site: Site) -> dict[str, Any]:
+        names = list(self._network.inputs)
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            if set(inputs[0]) == set(names):
+                return {name: inputs[0][name] for name in names}
+        elif len(inputs) == len(names):
+            return dict(zip(names, inputs, strict=True))
+        raise ArgumentError(
+            f"{site.origin}: The model's inputs are {names}. "
+            "Give them in this order, or as one dictionary with these keys."
+        )
+
+    def _weight(self, number: int, dtype: Fixed, site: Site) -> Node:
+        assert self._home is not None
+        (owner, key, digest), tensor = self._home, self._network.tensors[number]
+        query = description.query(digest, number, dtype)
+        kind = dtype if tensor.dtype == "float64" else dtypes.from_numpy(tensor.dtype)
+        return load(key, query, kind, shape=tensor.shape, placement=owner).node
+
+
+def _check_shape(name: str, port: Port, shape: tuple[int, ...], site: Site) -> None:
+    stated = shape if port.shape is None else port.shape
+    if len(stated) != len(shape) or any(n not in (None, m) for n, m in zip(stated, shape)):  # noqa: B905
+        raise ShapeError(
+            f"{site.origin}: The model's input {name!r} has the shape {stated}, and got {shape}. "
+            "Reshape it, or export the model with that axis free."
+        )
+
+
+def _prepared(
+    node: Node, port: Port, dtype: Fixed, missing: bool, site: Site
+) -> tuple[Node, Node | None, Node | None]:
+    """An input in the type that the model computes in, where it has gaps, and its ranks.
+
+    The input's host works them out, and shares only those that the model goes on to use.
+    """
+    kind, gaps, ranks = kind_of(port.dtype), None, None
+    if kind != "float64":
+        return site.cast(node, dtypes.from_numpy(kind)), None, None
+    if not node.dtype.is_float:
+        if missing:
+            raise site.refuse(
+                "With `missing=True`, give the model floats that are still on their host: "
+                f"a {node.dtype!r} holds no NaN."
+            )
+        return site.cast(node, dtype), None, None
+    home = site if node.public else Site(node.placement, site.origin)
+    if port.dtype != "float64":
+        node = home.cast(node, dtypes.float32)
+    if missing:
+        gaps = home.emit("not_equal", node, node)
+        node = home.emit("where", gaps, home.constant(0, node.dtype), node)
+    if port.dtype == "float32":
+        # This cast refuses a NaN, whose bits would otherwise rank as a huge number.
+        sign = home.cast(home.emit("sign", node), dtypes.int32)
+        size = home.emit("bitcast", home.emit("abs", node), dtype=dtypes.int32)
+        ranks = home.emit("mul", sign, size)
+    return site.cast(node, dtype), gaps, ranks

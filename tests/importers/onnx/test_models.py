@@ -1,0 +1,27 @@
+"""Models from the real converters, on shares, against onnxruntime."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from importers.onnx import zoo
+from importers.onnx.running import run
+
+onnxruntime.set_default_logger_severity(3)
+
+
+@pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
+@pytest.mark.parametrize("name", zoo.NAMES)
+def test_a_model_matches_onnxruntime(name, private):
+    data, inputs = zoo.model(name)
+    wanted = onnxruntime.InferenceSession(data).run(None, inputs)
+    outputs, model, _ = run(data, inputs, private=private, missing=name.endswith("gaps"))
+    for got, want in zip(outputs, wanted, strict=True):
+        if isinstance(want, list):  # A ZipMap's dictionaries.
+            want = np.array([[row[label] for label in model.classes] for row in want])
+        if want.dtype == object:
+            got = np.array(model.classes)[got]
+        assert got.shape == want.shape
+        if want.dtype.kind == "f":
+            assert np.abs(got - want).max() <= 1e-3 * np.abs(want).max()
+        else:
+            assert got.tolist() == want.tolist()
