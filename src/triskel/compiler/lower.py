@@ -7,13 +7,16 @@ and a secret is a `Share`.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from triskel.compiler import plaintext
-from triskel.compiler.secure import RULES, Operands, defers
+from triskel.compiler.linear import defers
+from triskel.compiler.operands import Operands
+from triskel.compiler.secure import RULES
 from triskel.dtypes import Fixed
 from triskel.errors import DTypeError
 from triskel.fixedmath.formats import Known, Pending
@@ -45,7 +48,8 @@ class Environment(Protocol):
         """Take this host's part of a secret's value."""
 
 
-class Probe(NamedTuple):
+@dataclass(frozen=True)
+class Probe:
     """Hands a host's part of a secret to its environment."""
 
     node: Node
@@ -63,7 +67,8 @@ def lower(graph: Graph, *, hosts: Sequence[str] | None = None, watched: bool = F
 
 class _Lowering(Operands):
     def __init__(self, graph: Graph, hosts: tuple[str, ...], watched: bool) -> None:
-        self.script, self._graph, self._hosts, self._watched = Script(), graph, hosts, watched
+        super().__init__()
+        self._graph, self._hosts, self._watched = graph, hosts, watched
         self._private: dict[Node, Var] = {}
         self._public: dict[Node, dict[str, Var]] = {}
         self._secret: dict[Node, Share | Pending] = {}

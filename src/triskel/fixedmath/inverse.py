@@ -37,7 +37,7 @@ def inverse(x: Real) -> Share:
     first = rows(table, 0, 1)
     change = order.kept(chosen, table - first)
     pivot, others = first + total(change, 0), rows(table - change, 1)
-    pivot = powers.divide(Real(pivot, dtype), Real(viewed(pivot, lambda y: y[:, :1]), dtype))
+    pivot = powers.divider(Real(viewed(pivot, lambda y: y[:, :1]), dtype))(Real(pivot, dtype))
     leads = viewed(others, lambda y: y[:, :1])
     others -= times(leads, pivot, dtype.frac, x.bound + dtype.frac).settle(dtype)
     rotated = joined([others, pivot]).map(lambda y: y.apply(lambda z: np.roll(z, -1, 1), y.shape))

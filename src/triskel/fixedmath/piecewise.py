@@ -41,7 +41,8 @@ class Cut:
             share = moved(share, ring_for(self._width + 1, x.type.ring)) << 1 - self.frac
             self.frac = 1
         self._width = min(self._width, share.ring.bits - self.frac)
-        self._x, self._rest = share, None
+        self._x = share
+        self._rest: Share | None = None
         if self.exact:
             self.settle()
         else:

@@ -108,9 +108,12 @@ def reciprocal_of_count(x: Real, most: int, out: Fixed) -> Share:
     return evaluate(Cut(x, fineness), fit(_inverse, fineness, pieces, SIZES[-1], out.frac), out)
 
 
-def divide(x: Real, y: Real) -> Share:
-    """(x / 2^p) (1 / m), in their common type: neither factor loses bits or outgrows the result."""
-    out, fits = x.type, x.bound
+def divider(y: Real) -> Callable[[Real], Share]:
+    """A function that divides a number of y's type by y, for the cost of two products.
+
+    x / y = (x / 2^p) (1 / m), where neither factor loses bits or outgrows the result.
+    """
+    out, fits = y.type, y.bound
     fine, stride = min(out.frac + _GUARD, ROOM - 1 - fits), max(1, min(out.whole, ROOM - 2 - fits))
 
     def entry(done: int) -> Entry:
@@ -122,11 +125,16 @@ def divide(x: Real, y: Real) -> Share:
     ring = ring_for(fits + max(stride + 2, fine + 1))
     entries = [entry(done) for done in range(0, max(out.whole, 1), stride)]
     m, factors = _normalize(y, entries, ring, signed=True)
-    working, share = replace(out, ring=ring.bits), x.share
-    for factor in factors:
-        share = times(share, factor, stride, fits + stride + 1).settle(working)
+    working = replace(out, ring=ring.bits)
     inverse = _near_one(m, _inverse, replace(working, frac=fine))
-    return times(share, inverse, fine, fits + fine).settle(out)
+
+    def divide(x: Real) -> Share:
+        share = x.share
+        for factor in factors:
+            share = times(share, factor, stride, fits + stride + 1).settle(working)
+        return times(share, inverse, fine, fits + fine).settle(out)
+
+    return divide
 
 
 def root(x: Real, out: Fixed, *, inverse: bool = False) -> Share:

@@ -1,4 +1,4 @@
-"""Stable sorting: find each entry's position on shares, and move it there behind a shuffle."""
+"""Each entry's position in a stable sort, found on shares. `shuffle.place` moves it there."""
 
 import numpy as np
 
@@ -17,20 +17,18 @@ from triskel.protocols.shuffle import place
 _ALL_PAIRS = 64
 
 
-def sort_by(x: Share, keys: Share, dtype: DType) -> Share:
-    """x along its last axis, in the order of the keys."""
+def ranks(keys: Share, dtype: DType) -> Share:
+    """Where each entry of the last axis goes when they are sorted."""
     n = keys.shape[-1]
-    if n < 2 or not x.e.size:
-        return x
     ring = Ring(n.bit_length())
     if n <= _ALL_PAIRS:
-        return place([x], _ranks(keys, dtype, ring))[0]
+        return _all_pairs(keys, dtype, ring)
     # The radix sort gives, for each position, the entry that belongs there: the inverse of a rank.
-    numbers = Known.of(x.trio.script, np.arange(n)).shared(x.trio, ring).broadcast(keys.shape)
-    return place([x], *place([numbers], _radix_sort(numbers, keys, dtype)))[0]
+    numbers = Known.of(keys.trio.script, np.arange(n)).shared(keys.trio, ring).broadcast(keys.shape)
+    return place([numbers], _radix_sort(numbers, keys, dtype))[0]
 
 
-def _ranks(keys: Share, dtype: DType, ring: Ring) -> Share:
+def _all_pairs(keys: Share, dtype: DType, ring: Ring) -> Share:
     n = keys.shape[-1]
     earlier, later = np.triu_indices(n, 1)
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from triskel.protocols.formulas import Circuit, Formula, from_plane, known, stacked, to_planes
 from triskel.protocols.shares import Share, Split
@@ -16,7 +17,7 @@ def _fan_in(count: int) -> int:
     return count if count <= _LAST_FAN_IN else _FAN_IN
 
 
-def _columns(rows: Sequence, fan_in: int, padding: object) -> list:
+def _columns(rows: Sequence, fan_in: int, padding: Any) -> list:
     """Group rows, lowest first, and stack the first of each group, the second, and so on."""
     rows = [padding] * (-len(rows) % fan_in) + list(rows)
     return [stacked(rows[position::fan_in]) for position in range(fan_in)]

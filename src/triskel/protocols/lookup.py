@@ -7,6 +7,7 @@ Source: Wagh, Pika, PETS 2022, with the row in place of its distributed point fu
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def lookup_signed(
 
     sums, entries, at = rows.halves.map(select, index.c), [], 0
     for column in limbs:
-        total = sums.map(lambda x, at=at, n=len(column): _join(x, at, n, ring))
+        total = sums.map(partial(_join, first=at, count=len(column), ring=ring))
         entries.append(Parts.between(trio, Both(total.left, -total.right)))
         at += len(column)
     return entries, (bit.to(ring) << 1) - 1

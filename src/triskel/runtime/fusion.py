@@ -62,9 +62,9 @@ class Task:
 
 
 class Group(NamedTuple):
-    """Elementwise tasks on `count` elements."""
+    """Elementwise tasks on arrays of one length."""
 
-    count: int
+    length: int
     tasks: list[Task]
 
 

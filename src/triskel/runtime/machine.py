@@ -179,7 +179,12 @@ class _Block:
         return self._tables[-1].ctypes.data
 
     def _in_pieces(self, group: Group) -> Call:
-        program, count, state, pages = self._program([group]), group.count, self._state, self._pages
+        program, count, state, pages = (
+            self._program([group]),
+            group.length,
+            self._state,
+            self._pages,
+        )
         draws = []
         for task in group.tasks:
             if task.op == "draw":
@@ -323,7 +328,7 @@ def _place_fleeting(group: Group) -> int:
             if free[bits] and not buffer.drawn:
                 buffer.address = free[bits].pop()
             else:
-                length = min(group.count, _PIECE if buffer.drawn else lanes.BLOCK)
+                length = min(group.length, _PIECE if buffer.drawn else lanes.BLOCK)
                 buffer.address = top
                 top += -(-(length + lanes.LANES) * bits // 512) * 64
         for arg in {arg for arg in task.args if isinstance(arg, Place)}:

@@ -194,7 +194,7 @@ def run_party(
             break
         stage = stage.following((yield from _announce(name, peers, stage, host.kept)), host.kept)
     clocks["end"] = time.perf_counter()
-    lines = [(*origin, size, rounds[origin]) for origin, size in sent.items() if size]
+    lines = [(at.file, at.line, size, rounds[at]) for at, size in sent.items() if size]
     return Outcome(host.outputs, lines, {k: at - start for k, at in clocks.items()}, host.commit)
 
 
@@ -245,7 +245,9 @@ def _announce(
         return [slot for slot in stage.announced if stage.kept[slot].placement.name == host]
 
     shapes = {slot: np.shape(kept[slot]) for slot in slots(name)}
-    for peer, told in (yield from notices.swap(dict.fromkeys(peers, [*shapes.values()]))).items():
+    for peer, told in (
+        yield from notices.swap(dict.fromkeys(peers, tuple(shapes.values())))
+    ).items():
         if not isinstance(told, list) or len(told) != len(slots(peer)):
             raise notices.malformed(peer)
         shapes |= {slot: notices.shape(x, peer) for slot, x in zip(slots(peer), told, strict=True)}

@@ -1,0 +1,107 @@
+"""Sums and products on shares. A whole sum of products goes through one truncation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from triskel.compiler.operands import Operands, compact, type_of
+from triskel.dtypes import Fixed
+from triskel.fixedmath import arrays, scaling
+from triskel.fixedmath.formats import Pending, times
+from triskel.graph.node import Graph, Node
+from triskel.protocols.multiply import Bilinear, product
+from triskel.protocols.script import Var
+from triskel.protocols.shares import Share, reshare
+
+VIEWS = ("transpose", "index", "expand_dims", "squeeze", "atleast_2d")
+
+
+def defers(graph: Graph, node: Node) -> bool:
+    """Whether the node's only user can take it untruncated."""
+    user, *others = graph.users[node]
+    if others or not user.secret or user.home is not node.home or user.size > node.size:
+        return False
+    if user.op in ("mul", "div"):
+        return any(arg.public for arg in user.args[user.op == "div" :])
+    return user.op in ("add", "sub", "negative", "sum", "reshape", *VIEWS)
+
+
+def mapped(x: Pending, function: Callable[[Any], Any]) -> Pending:
+    return Pending(function(x.parts), x.shift, x.bound, x.share and function(x.share))
+
+
+def sum_of_two(values: Operands, node: Node, sign: int) -> Share | Pending:
+    waiting = [values.is_pending(arg) for arg in node.args]
+    if all(waiting):
+        x, y = (values.pending(arg, node.placement) for arg in node.args)
+        if total := scaling.add(x, mapped(y, lambda z: z * sign), type_of(node)):
+            return total
+    first, second = values.shares(node)
+    return first + second if sign > 0 else first - second
+
+
+def unary(values: Operands, node: Node, function: Callable[[Any], Any]) -> Share | Pending:
+    if values.is_pending(node.args[0]):
+        return mapped(values.pending(node.args[0], node.placement), function)
+    return function(values.share(node.args[0], node.placement))
+
+
+def sum_along(values: Operands, node: Node) -> Share | Pending:
+    (x,), axis = node.args, node.attrs["axis"]
+
+    def add_up(y: Any) -> Any:
+        return arrays.total(y, axis).reshape(node.dims)
+
+    if values.is_pending(x):
+        pending = values.pending(x, node.placement)
+        bound = scaling.summed_bound(pending, arrays.count(axis, x.dims), type_of(node))
+        if bound is not None:
+            return Pending(add_up(pending.parts), pending.shift, bound)
+    return add_up(values.share(x, node.placement))
+
+
+def multiply(values: Operands, node: Node, how: Bilinear = Var.__mul__, terms: int = 1) -> Any:
+    x, y = node.args
+    if x.public:
+        return scaled(values, node, y, x, lambda a, b: how(b, a), terms)
+    if y.public:
+        return scaled(values, node, x, y, how, terms)
+    first, second = values.shares(node)
+    if not isinstance(node.dtype, Fixed):
+        return reshare(product(first, second, how))
+    out = type_of(node)
+    return times(first, second, out.frac, out.whole + 2 * out.frac, how)
+
+
+def scaled(values: Operands, node: Node, x: Node, by: Node, how: Bilinear, terms: int) -> Any:
+    factor = values.known(compact(by) if node.op != "matmul" and x.dims == node.dims else by)
+    if node.op == "div":
+        factor = factor.map(lambda c: np.where(c == 0, 0, 1 / c))
+    whole = not isinstance(node.dtype, Fixed)
+    if whole or (scaling.exact_bits(factor) <= 0 and not values.is_pending(x)):
+        share = values.share(x, node.placement)
+        return share.map(lambda y: how(y, factor.words(y.host, y.ring)))
+    return scaling.scale(values.pending(x, node.placement), factor, type_of(node), how, terms)
+
+
+def matmul(values: Operands, node: Node) -> Share | Pending:
+    def how(x: Var, y: Var) -> Var:
+        if len(y.shape) <= 2:  # One product of all the rows.
+            left = x.reshape((1, math.prod(x.shape[:-1]), x.shape[-1])) if len(x.shape) > 2 else x
+            return (_stack(left, (), True) @ _stack(y, (), False)).reshape(node.dims)
+        batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        return (_stack(x, batch, True) @ _stack(y, batch, False)).reshape(node.dims)
+
+    return multiply(values, node, how, max(1, node.args[0].dims[-1]))
+
+
+def _stack(x: Var, batch: tuple[int, ...], row: bool) -> Var:
+    """An operand as a stack of matrices; a vector is one row or one column."""
+    if len(x.shape) == 1:
+        x = x.reshape((1, x.size) if row else (x.size, 1))
+    matrix = x.shape[-2:]
+    return (x.broadcast(batch + matrix) if batch else x).reshape((math.prod(batch), *matrix))
