@@ -88,9 +88,23 @@ def disclosures(graph: Graph) -> Disclosures:
             )
             found[kind, hosts, what, origin] |= reach[vertex]
     events = [Event(*key, _members(mask, sources)) for key, mask in found.items()]
+    events += _matched_ids(graph, events)
     trios = dict.fromkeys(x.placement for x in graph.nodes if x.placement.kind != "host")
     events.sort(key=lambda event: KINDS.index(event.kind))
     return Disclosures(graph.hosts, tuple(trios), sources, tuple(events))
+
+
+def _matched_ids(graph: Graph, events: list[Event]) -> list[Event]:
+    """A host that is shown ids which have been through a join learns which of them matched."""
+    if not any(node.op == "match" for node in graph.nodes):
+        return []
+    shown = {
+        event.hosts: event._replace(what="learns which ids matched in the join")
+        for event in events
+        if event.kind == "reveal"
+        and any(form == "spelling" for source in event.sources for _, form in source.prepared)
+    }
+    return list(shown.values())
 
 
 def _members(mask: int, sources: tuple[Source, ...]) -> tuple[Source, ...]:

@@ -103,15 +103,13 @@ def _match(
         shuffled.append(rows[:, HASH_COLUMNS:])
 
     with session.recipient:
-        places = emit("match", *tags)
-        enough = emit(
-            "require",
-            (places[0] >= 0).sum() >= fewest,
-            message=f"Fewer than {fewest:,} ids are in every table, or two stacked tables have "
-            "an id in common. Check that all owners write their ids alike.",
-        )
-        places = emit("publish", tk.where(enough, places, -1))
+        places = emit("publish", emit("match", *tags))
     count = (places[0] >= 0).sum()
+    message = (
+        f"{'No id is' if fewest == 1 else f'Fewer than {fewest:,} ids are'} in every table, or two "
+        "stacked tables have an id in common. Check that all owners write their ids alike."
+    )
+    count = tk.where(emit("require", count >= fewest, message=message), count, 0)
     matched = (arange(places.shape[1]) < count)[:, None]
     picked = [rows.take(tk.maximum(places[i], 0), 0) for i, rows in enumerate(shuffled)]
     return [tk.where(matched, rows, 0) for rows in picked], count
