@@ -20,7 +20,8 @@ ProgramName = Annotated[
     str,
     typer.Argument(
         metavar="PROGRAM",
-        help="FILE.py, or FILE.py:NAME if it has several computations, or a saved program.",
+        help="FILE.py, or FILE.py:NAME if it has several computations; a saved program; "
+        "or a .moose or .session file.",
     ),
 ]
 Arguments = Annotated[
@@ -45,6 +46,10 @@ def read_program(text: str) -> tuple[Program, Path]:
     if not path.is_file():
         raise ArgumentError(f"There is no file {file}. Give a Python file or a saved program.")
     folder = path.absolute().parent
+    if path.suffix.lower() in (".moose", ".session"):
+        from triskel.moose._files import read_lowered
+
+        return read_lowered(path), folder
     if path.suffix.lower() != ".py":
         return load_program(path), folder
     sys.path.insert(0, str(folder))
@@ -78,7 +83,9 @@ def read_arguments(program: Program, items: list[str] | None) -> dict[str, Any]:
 
     given = checked_names(program, pairs(items, "--arg", "NAME=VALUE"))
     strings = _string_parameters(program)
-    return {name: text if name in strings else _value(name, text) for name, text in given.items()}
+    values = {name: text if name in strings else _value(name, text) for name, text in given.items()}
+    # A Moose program hands each host its own constants, as arguments.
+    return values | getattr(program, "constants", {})
 
 
 def _string_parameters(program: Program) -> Collection[str]:

@@ -47,10 +47,17 @@ def command(
     if cluster and (data or rehearse):
         option = "--data" if data else "--rehearse"
         raise ArgumentError(f"A cluster's workers keep their own files. Leave out {option}.")
+    computation, home = read_program(program)
+    arguments = read_arguments(computation, arg)
+    if program.lower().endswith(".session") and not (data or rehearse):
+        from triskel.moose._cluster import assigned, cluster_file
+
+        cluster = cluster or cluster_file()
+        computation = assigned(computation, tk.Cluster(cluster, key=key).addresses)
+        arguments = computation.arguments(arguments)
     if key and not cluster:
         raise ArgumentError("Local workers make their own keys. Add --cluster, or leave out --key.")
-    computation, home = read_program(program)
-    graph, arguments = bind(computation, read_arguments(computation, arg))
+    graph, arguments = bind(computation, arguments)
     folders = _folders(graph.hosts, home, data)
     results = _results(out) if out else None
     console = Console()
@@ -98,7 +105,8 @@ def _show(outputs: Mapping[str, Any], results: Storage | None) -> None:
         if isinstance(value, str):
             typer.echo(label + plain(value))
         else:
-            typer.echo(label + np.array2string(value, 100, 6, suppress_small=True, prefix=label))
+            decimals = bool((np.abs(value) >= 1e-3).any())
+            typer.echo(label + np.array2string(value, 100, 6, decimals, prefix=label))
     if results is None:
         return
     for name, value in outputs.items():

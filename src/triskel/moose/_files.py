@@ -2,18 +2,12 @@
 
 import tomllib
 from pathlib import Path
-from typing import NamedTuple
 
 from triskel.errors import FormatError
+from triskel.moose._lower import Lowered
 from triskel.moose._program import Program
 from triskel.moose._reader import MAX_BYTES, parse
 from triskel.moose.computation.utils import MAGIC, deserialize_computation
-
-
-class Session(NamedTuple):
-    program: Program
-    #: Each role's "host:port".
-    endpoints: dict[str, str]
 
 
 def _read(path: Path) -> bytes:
@@ -45,7 +39,12 @@ def read_program(path: Path) -> Program:
     return parse(_decode(data, path), str(path))
 
 
-def read_session(path: Path) -> Session:
+def read_lowered(path: Path) -> Lowered:
+    """The computation of a `.moose` or a `.session` file."""
+    return _read_session(path) if path.suffix.lower() == ".session" else Lowered(read_program(path))
+
+
+def _read_session(path: Path) -> Lowered:
     """As in Moose, the computation's path is relative to the working directory."""
     try:
         document = tomllib.loads(_decode(_read(path), path))
@@ -63,5 +62,5 @@ def read_session(path: Path) -> Session:
                             f"{path}: Each [[roles]] entry needs an `endpoint`, "
                             "and a `name` of its own."
                         )
-            return Session(read_program(Path(source)), endpoints)
+            return Lowered(read_program(Path(source)), endpoints)
     raise FormatError(f"{path} needs a [computation] table with a `path`, and [[roles]] entries.")

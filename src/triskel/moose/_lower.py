@@ -44,12 +44,18 @@ class Lowered(Computation):
     """A Moose program as a core computation.
 
     Each constant tensor on a host becomes an argument of that host, so that nobody else sees it.
-    `constants` holds those arguments.
+    `constants` holds those arguments. `endpoints` gives the "host:port" of each role, if the
+    program is meant for a cluster.
     """
 
-    def __init__(self, program: Program, role_map: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        endpoints: Mapping[str, str] | None = None,
+        role_map: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(self._call, role_map)
-        self.program = program
+        self.program, self.endpoints = program, endpoints or {}
         self._results = [op for op in program.operations.values() if op.kind in ("Output", "Save")]
         self._needed = _ancestors(program, (op.name for op in self._results))
         self._hidden = _private_constants(program) & self._needed

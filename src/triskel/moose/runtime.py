@@ -7,7 +7,7 @@ import triskel as tk
 from triskel.errors import ArgumentError
 from triskel.language import roles
 from triskel.language.default import set_current_runtime
-from triskel.moose._cluster import assign_roles, cluster_file
+from triskel.moose._cluster import assigned, cluster_file
 from triskel.moose._lower import Lowered, as_runtime_errors
 from triskel.moose._program import Program
 from triskel.moose.edsl.base import AbstractComputation
@@ -76,12 +76,11 @@ class GrpcMooseRuntime:
         """The outputs, and the microseconds that each role took."""
         program = _traced(computation)
         with as_runtime_errors(), tk.Cluster(cluster_file()) as cluster:
-            parties = assign_roles(program, self.identities, cluster.addresses)
-            lowered = Lowered(program, parties)
+            lowered = assigned(Lowered(program, self.identities), cluster.addresses)
             result = cluster.evaluate_computation(lowered, lowered.arguments(arguments))
         clocks = result.report.clocks
         return result, {
             role: round(clocks[party]["end"] * 1e6)
-            for role, party in parties.items()
+            for role, party in roles.names(lowered.role_map).items()
             if party in clocks
         }
