@@ -9,6 +9,7 @@ import numpy as np
 from triskel.compiler.lower import lower
 from triskel.compiler.schedule import Link, Schedule, schedule
 from triskel.compiler.stages import unknown_shapes
+from triskel.compiler.tiling import tile
 from triskel.errors import UnknownShapeError
 from triskel.graph.node import Graph, Origin
 
@@ -39,7 +40,7 @@ def predict(graph: Graph) -> Cost:
             f"{node.origin}: The cost depends on a shape that is known only at run time. "
             "Give `shape=` to the `Argument` or `load` that it comes from."
         )
-    plan = schedule(lower(graph).root)
+    plan = schedule(lower(tile(graph)).root)
     executions = {plan: 1}
     for outer in plan.walk():
         for loop, body in outer.bodies.items():

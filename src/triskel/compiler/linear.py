@@ -18,6 +18,7 @@ from triskel.protocols.script import Var
 from triskel.protocols.shares import Share, reshare
 
 VIEWS = ("transpose", "index", "expand_dims", "squeeze", "atleast_2d")
+_LOOKAHEAD = 4
 
 
 def defers(graph: Graph, node: Node) -> bool:
@@ -30,13 +31,26 @@ def defers(graph: Graph, node: Node) -> bool:
     return user.op in ("add", "sub", "negative", "sum", "reshape", *VIEWS)
 
 
+def may_gain(graph: Graph, node: Node) -> bool:
+    """Whether the node leads, untruncated, to a public factor or a sum with another product."""
+    for _ in range(_LOOKAHEAD):
+        if not defers(graph, node):
+            return False
+        (user,) = graph.users[node]
+        if user.op in ("mul", "div") or any(x.op in ("mul", "matmul") for x in user.args):
+            return True
+        node = user
+    return False
+
+
 def mapped(x: Pending, function: Callable[[Any], Any]) -> Pending:
     return Pending(function(x.parts), x.shift, x.bound, x.share and function(x.share))
 
 
 def sum_of_two(values: Operands, node: Node, sign: int) -> Share | Pending:
     waiting = [values.is_pending(arg) for arg in node.args]
-    if all(waiting):
+    # A replicated term joins the sum only if that may save a truncation further on.
+    if all(waiting) or (any(waiting) and may_gain(values.graph, node)):
         x, y = (values.pending(arg, node.placement) for arg in node.args)
         if total := scaling.add(x, mapped(y, lambda z: z * sign), type_of(node)):
             return total

@@ -67,8 +67,8 @@ def lower(graph: Graph, *, hosts: Sequence[str] | None = None, watched: bool = F
 
 class _Lowering(Operands):
     def __init__(self, graph: Graph, hosts: tuple[str, ...], watched: bool) -> None:
-        super().__init__()
-        self._graph, self._hosts, self._watched = graph, hosts, watched
+        super().__init__(graph)
+        self._hosts, self._watched = hosts, watched
         self._private: dict[Node, Var] = {}
         self._public: dict[Node, dict[str, Var]] = {}
         self._secret: dict[Node, Share | Pending] = {}
@@ -77,7 +77,7 @@ class _Lowering(Operands):
         self._announcer = next((x.placement.hosts for x in graph.nodes if x.secret), hosts)[-1:]
 
     def body(self, counter: Node | None) -> None:
-        for node in self._graph.bodies.get(counter, ()):
+        for node in self.graph.bodies.get(counter, ()):
             self.script.origin = node.origin
             if node.op == "loop":
                 self._loop(node)
@@ -175,7 +175,7 @@ class _Lowering(Operands):
                 value = self._arrive(node.args[0], node.placement)
             else:
                 value = RULES[node.op](self, node)
-            if isinstance(value, Pending) and not defers(self._graph, node):
+            if isinstance(value, Pending) and not defers(self.graph, node):
                 value = self.settle(value, node)
         except DTypeError as error:
             raise DTypeError(f"{node.origin}: `{node.op}` of {node.dtype!r}: {error}") from None
@@ -261,7 +261,7 @@ class _Lowering(Operands):
         rows = [self._flatten(x, x) for x in stacked]
         ends = iter(loop.close([x for flat in after for x in flat], [x for r in rows for x in r]))
         results = [[next(ends) for _ in flat] for flat in (*after, *rows)]
-        for result in self._graph.users[node]:
+        for result in self.graph.users[node]:
             flat = results[result.attrs["index"]]
             if result.attrs["index"] >= len(carries) and not result.secret:
                 flat = [self.script.compute(x.host, partial(_stack, result), [x]) for x in flat]

@@ -7,7 +7,7 @@ from typing import Any
 
 from triskel.dtypes import Fixed
 from triskel.fixedmath.formats import Known, Pending, Real, bounded
-from triskel.graph.node import Node, Placement
+from triskel.graph.node import Graph, Node, Placement
 from triskel.protocols.script import Ring, Script
 from triskel.protocols.shares import Share, Trio
 
@@ -15,8 +15,8 @@ from triskel.protocols.shares import Share, Trio
 class Operands:
     """The values of the nodes that are lowered already."""
 
-    def __init__(self) -> None:
-        self.script = Script()
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.script = graph, Script()
         self._memo: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:

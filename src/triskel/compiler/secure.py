@@ -63,7 +63,7 @@ def _divide(values: Operands, node: Node) -> Share | Pending:
 
 
 def _threshold(values: Operands, node: Node, side: int) -> Share:
-    """A comparison's operand. A public one is held near the type's range, and is 0 only if it is."""
+    """A comparison's operand. A public one is held near the range, and rounds to 0 only if 0."""
     arg = node.args[side]
     if not arg.public or not isinstance(dtype := arg.dtype, Fixed):
         return values.share(arg, node.placement)

@@ -18,6 +18,7 @@ from triskel import dtypes
 from triskel.compiler.lower import lower
 from triskel.compiler.passes import prepare
 from triskel.compiler.schedule import Schedule, schedule
+from triskel.compiler.tiling import tile
 from triskel.errors import UnknownShapeError
 from triskel.graph.build import constant, make, remake
 from triskel.graph.node import Graph, Node, Shape, ancestors
@@ -81,7 +82,7 @@ class Stage:
         #: The slots whose hosts announce their shapes.
         self.announced = [slot for slot, x in self.kept.items() if x in wanted and not x.public]
         keeps = [make("keep", [x], x.placement, x.origin, slot=i) for i, x in self.kept.items()]
-        self.graph = Graph(keeps) if keeps else self._whole
+        self.graph = tile(Graph(keeps) if keeps else self._whole)
         self._last: tuple[Any, Stage] | None = None
 
     @cached_property

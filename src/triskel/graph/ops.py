@@ -63,6 +63,10 @@ class Op:
     #: Whether it only rearranges its operands' elements, so that `clear` works on shares too.
     moves: bool = False
 
+    @property
+    def elementwise(self) -> bool:
+        return self.shape is _broadcast and self.clear is not None
+
 
 def _binary(function: Any, kinds: frozenset[str] = NUMBER, **rest: Any) -> Op:
     return Op(function, ("x", "x"), kinds, **rest)
@@ -164,8 +168,9 @@ def _scattered(x: Node, indices: Node, updates: Node) -> Shape:
 
 def _selected(x: Node, keep: Node, axis: int) -> Shape | None:
     known = np.zeros(keep.dims, bool) if keep.value is None else keep.value
-    shape = clear.select(blank(x.dims), known, axis).shape
-    return None if keep.value is None else shape
+    axis = normalize_axis_index(axis, len(x.dims))
+    length = clear.select(blank((x.dims[axis],)), known, 0).shape
+    return None if keep.value is None else x.dims[:axis] + length + x.dims[axis + 1 :]
 
 
 def _product(x: Node, y: Node) -> Shape:

@@ -1,6 +1,7 @@
 """Products. Each gives `Parts`, so that a whole sum of them is reshared or truncated once."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from triskel.protocols.script import Ring, Var
 from triskel.protocols.shares import Both, Parts, Share
@@ -20,9 +21,10 @@ def doubled_product(x: Share, y: Share, times: Bilinear = Var.__mul__) -> Parts:
     2xy = (2a + c)(2a' + c') + (2b + c)(2b' + c') - 2(a - b)(a' - b'). The truncation that follows
     drops the factor of two with the other low bits.
     """
-    first, second = ((z.dealt.halves << 1) + z.c for z in (x, y))
-    dealer = times(x.dealt.a - x.dealt.b, y.dealt.b - y.dealt.a) << 1
-    return Parts(first.map(times, second), dealer)
+    with nullcontext() if times is Var.__mul__ else x.trio.script.reusing():
+        first, second = ((z.dealt.halves << 1) + z.c for z in (x, y))
+        differences = [z.dealt.a - z.dealt.b for z in (x, y)]
+    return Parts(first.map(times, second), times(*differences) * -2)
 
 
 def times_known(x: Share, factor: Var) -> Parts:

@@ -7,7 +7,8 @@ their cost, and each party executes those that are its own.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -109,7 +110,14 @@ class Var:
     def is_zero(self) -> bool:
         return self.op == "fill" and self.detail == 0
 
+    @property
+    def _is_spread(self) -> bool:
+        """Whether it is a view of no fewer elements than the original, which is cheaper to use."""
+        return self.op == "strided" and self.args[0].size <= self.size
+
     def _step(self, op: str, detail: Any = None, ring: Ring | None = None) -> Var:
+        if self._is_spread:
+            return self.args[0]._step(op, detail, ring).view(self.detail)
         return self.script.step(op, self.host, ring or self.ring, self.shape, (self,), detail)
 
     def filled(self, number: int, shape: Shape | None = None, ring: Ring | None = None) -> Var:
@@ -141,6 +149,10 @@ class Var:
             return x._with_number(f"{op}_by", y.detail)
         if x.op == "fill":
             return y._with_number("sub_from" if op == "sub" else f"{op}_by", x.detail)
+        if x._is_spread and y._is_spread and x.detail == y.detail:
+            first, second = x.args[0], y.args[0]
+            if first.shape == second.shape:
+                return first._binary(op, second).view(x.detail)
         return self.script.step(op, x.host, x.ring, x.shape, (x, y))
 
     def __add__(self, other: Var | int) -> Var:
@@ -260,6 +272,20 @@ class Script:
         self.block = self.root
         #: What the steps recorded from now on are charged to.
         self.origin: Hashable = None
+        self._reusable: dict[Hashable, Var] = {}
+        self._reusing = False
+
+    @contextmanager
+    def reusing(self) -> Iterator[None]:
+        """Within this, a step that was recorded in the same way before is not repeated.
+
+        That keeps its array alive for longer, so it is for arrays that take memory anyway.
+        """
+        self._reusing = True
+        try:
+            yield
+        finally:
+            self._reusing = False
 
     def step(
         self,
@@ -273,6 +299,8 @@ class Script:
         pinned: bool = False,
     ) -> Var:
         """Record a step. Unless it is pinned, it leaves every loop that it does not depend on."""
+        if self._reusing and (known := self._reusable.get((op, shape, *args, detail))):
+            return known
         block = self.block
         if block.depth and not pinned:
             block = self.root
@@ -284,6 +312,8 @@ class Script:
         var.op, var.host, var.ring, var.shape = op, host, ring, shape
         var.args, var.detail = tuple(args), detail
         block.steps.append(var)
+        if self._reusing and args:
+            self._reusable[op, shape, *args, detail] = var
         return var
 
     def fill(self, host: str, ring: Ring, shape: Shape, number: int) -> Var:

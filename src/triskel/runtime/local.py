@@ -9,7 +9,7 @@ import numpy as np
 
 from triskel.compiler.plaintext import decode
 from triskel.compiler.stages import Stage
-from triskel.errors import TriskelError
+from triskel.errors import RangeError, TriskelError
 from triskel.graph.node import Graph, Node
 from triskel.kernels.words import summed
 from triskel.runtime.base import Runtime
@@ -82,28 +82,29 @@ class _Watcher:
     def follow(self, shadow: Shadow, links: Loopback) -> None:
         failure: list[TriskelError] = []
 
-        def wait(arrived: Callable[[], Any]) -> None:
-            # The shadow may yet find the cause of what a party stumbled over, and name its line.
+        def wait(arrived: Callable[[], Any]) -> bool:
             while not arrived():
                 try:
-                    moved = links.step()
+                    if not links.step():
+                        return False
                 except TriskelError as error:
                     failure.append(error)
-                    continue
-                if not moved:
-                    raise failure[0]
+                    # The shadow goes on alone after an overflow, since it can name the line.
+                    if not isinstance(error, RangeError):
+                        raise
+            return True
 
         def observe(node: Node) -> np.ndarray | None:
             if node not in watched:
                 return None
             left, _, dealer = (self._parts[host, node] for host in node.placement.hosts)
-            wait(lambda: left and dealer)
+            if not wait(lambda: left and dealer):
+                return None
             with np.errstate(over="ignore"):
                 total = summed(np.add, left.popleft(), dealer.popleft())
             return decode(np.asarray(total), node.dtype)
 
-        while self._leader:
-            wait(lambda: self._stages)
+        while self._leader and wait(lambda: self._stages):
             stage = self._stages.popleft()
             watched = {x.detail.node for inner in stage.plan.walk() for x in inner.block.probes}
             shadow.run(stage.graph, observe)
