@@ -229,26 +229,27 @@ def test_shapes_that_do_not_multiply(traffic, shaped):
     assert not traffic
 
 
-def test_a_reveal_sends_only_to_its_recipient(traffic):
-    def job(reveal):
-        @tk.computation
-        def keep(x: tk.Argument(lab, dtype=NUMBER)):
-            with joint:
-                square = x * x
-            with helper:
-                return tk.save("square", tk.cast(square, tk.float64)) if reveal else tk.shape(x)
+def looks_uniform(data):
+    """Whether half of its bits are set, to six standard deviations."""
+    bits = np.unpackbits(np.frombuffer(data, np.uint8))
+    return abs(bits.mean() - 0.5) < 3 / math.sqrt(bits.size)
 
-        return keep
+
+def test_nothing_that_opens_a_revealed_value_reaches_the_others_or_the_client(traffic):
+    @tk.computation
+    def keep(x: tk.Argument(lab, dtype=NUMBER)):
+        with joint:
+            square = x * x
+        with helper:
+            return tk.save("square", tk.cast(square, tk.float64))
 
     runtime = tk.LocalRuntime()
-    result = runtime.evaluate_computation(job(True), {"x": np.full(1000, 3.0)})
-    assert not result and (runtime.storage["helper"].load("square") == 9).all()
-    assert not runtime.storage["clinic"].values and not runtime.storage["lab"].values
-    assert traffic[-1][1:2] == ("helper",)
-
-
-def ones_in(data):
-    return np.unpackbits(np.frombuffer(data, np.uint8)).mean()
+    result = runtime.evaluate_computation(keep, {"x": np.full(1000, 3.0)})
+    assert (runtime.storage["helper"].load("square") == 9).all()
+    assert not (result or runtime.storage["clinic"].values or runtime.storage["lab"].values)
+    to_helper = sum(len(data) for _, receiver, data in traffic if receiver == "helper")
+    assert result.report.lines[line_of(keep, 5)].bytes_sent == to_helper == 8000
+    assert all(looks_uniform(data) for *_, data in traffic)
 
 
 def test_the_same_product_sends_fresh_uniform_messages(traffic):
@@ -261,9 +262,7 @@ def test_the_same_product_sends_fresh_uniform_messages(traffic):
     for (*link, one), (*again, other) in zip(first, traffic, strict=True):
         assert (link, len(one)) == (again, len(other))
         difference = np.frombuffer(one, np.uint8) ^ np.frombuffer(other, np.uint8)
-        for data in (one, other, difference):
-            # Six standard deviations.
-            assert abs(ones_in(data) - 0.5) < 3 / math.sqrt(8 * len(data))
+        assert all(map(looks_uniform, (one, other, difference)))
 
 
 def test_exact_rounding_never_varies():

@@ -94,6 +94,8 @@ def test_a_mistake_gets_one_short_message(triskel, words, message):
 def test_a_script_must_say_which_computation(triskel, tmp_path):
     (tmp_path / "none.py").write_text("x = 1")
     (tmp_path / "two.py").write_text(SCRIPT + "again = scaled.with_role_map({'a': 'd'})")
+    (tmp_path / "broken.py").write_text("\nx = (")
+    assert "broken.py:2: This is not valid Python" in triskel("run", "broken.py")[2]
     assert "has no computation" in triskel("run", "none.py")[2]
     assert "one of scaled, again" in triskel("run", "two.py")[2]
 

@@ -145,10 +145,18 @@ def test_bin_edges_may_be_infinite():
     assert (result(lambda x: x[..., None] <= edges, X) == (X[..., None] <= edges)).all()
 
 
+def test_large_public_values_may_cancel_at_run_time():
+    def since(x):
+        return tk.loop(3, lambda i, total: total + ((1.7e9 + i) - 1.7e9), x)
+
+    assert result(since, 1.0) == 4
+
+
 def test_a_large_factor_is_still_a_factor():
     small = np.array([2.0**-18, -(2.0**-17), 0])
     np.testing.assert_allclose(result(lambda x: x * 1e9, small), small * 1e9)
     np.testing.assert_allclose(result(lambda x: tk.min(x * 1e9), small), -(2.0**-17) * 1e9)
+    assert result(lambda x: x @ np.full(3, 1e9), small) == small.sum() * 1e9
     assert rehearsed(lambda x: tk.softmax(x * -1e9, 0), [0.5, 0.25]).problems
 
 

@@ -194,6 +194,33 @@ def test_the_shadow_goes_on_with_what_the_shares_hold():
     assert seen == ["identity", "mul", "mul", "add"]
 
 
+def test_saved_shares_can_be_rehearsed():
+    @tk.computation
+    def keep(x: tk.Argument(lab, dtype=NUMBER)):
+        return tk.save("x", x, placement=joint)
+
+    @tk.computation
+    def double():
+        with joint:
+            twice = tk.load("x", dtype=NUMBER) * 2
+        return tk.cast(twice, tk.float64, placement=lab)
+
+    runtime = tk.LocalRuntime()
+    runtime.evaluate_computation(keep, {"x": [1.5, -2]})
+    assert tk.rehearse(double, storage=runtime.storage)["output_0"].tolist() == [3, -4]
+
+
+def test_a_shuffle_moves_the_rows_and_their_reference_alike():
+    def shuffled(x):
+        node = build.make("shuffle", [x.node], x.node.placement, x.node.origin, draw=0)
+        return tk.Expression(node) + 1
+
+    rehearsal = rehearsed(shuffled, np.arange(50) + 0.1)
+    got = rehearsal["output_0"].astype(int).tolist()
+    assert got != sorted(got) == list(range(1, 51))
+    assert max(line.error for line in rehearsal.lines.values()) < STEP
+
+
 def test_marks_last_from_one_stage_to_the_next():
     @tk.computation
     def staged(x: tk.Argument(lab, dtype=NUMBER)):

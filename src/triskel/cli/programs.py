@@ -53,7 +53,11 @@ def read_program(text: str) -> tuple[Program, Path]:
     if path.suffix.lower() != ".py":
         return load_program(path), folder
     sys.path.insert(0, str(folder))
-    defined = runpy.run_path(str(path), run_name=f"_triskel_{path.stem}")
+    try:
+        defined = runpy.run_path(str(path), run_name=f"_triskel_{path.stem}")
+    except SyntaxError as error:
+        where = f"{error.filename or file}:{error.lineno or 1}"
+        raise ArgumentError(f"{where}: This is not valid Python: {error.msg}.") from None
     found = {key: value for key, value in defined.items() if isinstance(value, Computation)}
     if name in found:
         return found[name], folder

@@ -87,7 +87,8 @@ def disclosures(graph: Graph) -> Disclosures:
                 first.setdefault((hosts, what), node.origin) if kind == "share" else node.origin
             )
             found[kind, hosts, what, origin] |= reach[vertex]
-    events = [Event(*key, _members(mask, sources)) for key, mask in found.items()]
+    members = {mask: _members(mask, sources) for mask in set(found.values())}
+    events = [Event(*key, members[mask]) for key, mask in found.items()]
     events += _matched_ids(graph, events)
     trios = dict.fromkeys(x.placement for x in graph.nodes if x.placement.kind != "host")
     events.sort(key=lambda event: KINDS.index(event.kind))
@@ -143,7 +144,8 @@ def _dependence(graph: Graph, seeds: dict[Node, int]) -> dict[_Vertex, int]:
         queued.remove(cause := queue.popleft())
         for effect in onward[cause]:
             if reach[cause] & ~reach[effect]:
-                reach[effect] |= reach[cause]
+                # Most vertices have one cause, and then share its set.
+                reach[effect] = reach[effect] | reach[cause] if reach[effect] else reach[cause]
                 if effect not in queued:
                     queued.add(effect)
                     queue.append(effect)

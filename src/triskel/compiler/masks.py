@@ -25,6 +25,10 @@ from triskel.graph.ops import OPS, operands
 #: A constant that is so many times the type's limit is a mask or an error. A smaller one that is
 #: not used as a mask is left to the overflow checks, since its branch may never be taken.
 _FAR = 16
+#: Ops whose public operands may have any size.
+_UNLIMITED = ("mul", "div", "matmul", "loop", "clock")
+#: A value that is known only at run time may have cancelled any constant smaller than this.
+_ENDLESS = 1e30
 #: The sign of the entries that each op passes over.
 _IGNORES = {"max": -1, "argmax": -1, "maximum": -1, "min": 1, "argmin": 1, "minimum": 1}
 
@@ -75,11 +79,11 @@ class _Masks:
             node = self._running_extreme(old, node)
         elif simpler := self._beyond_the_type(node):
             return simpler
-        scaled = node.op in ("mul", "div")
-        if scaled and not any(x in self._pairs for x in args):
+        if node.op in ("mul", "div") and not any(x in self._pairs for x in args):
             result: _Pair | Node | None = self._indicator(node)
         else:
-            pairs = [None if scaled and x.public else self._pair(x, node) for x in node.args]
+            free = node.op in _UNLIMITED
+            pairs = [None if free and x.public else self._pair(x, node) for x in node.args]
             if not any(pairs):
                 return node
             handler = _HANDLERS.get("move" if OPS[node.op].moves else node.op)
@@ -108,8 +112,8 @@ class _Masks:
         if x.value is not None:
             keep = new.constant(~(sign * x.value >= threshold(x.dtype)), user, dtypes.bool_)
         value = new.make("where", [keep, x, new.constant(0, x)], user)
-        strict = max(map(abs, level)) >= _FAR * threshold(x.dtype) and x.op not in ("mul", "div")
-        return _Pair(value, keep, level, user.origin, strict)
+        far = _ENDLESS if x.value is None else _FAR * threshold(x.dtype)
+        return _Pair(value, keep, level, user.origin, max(map(abs, level)) >= far)
 
     def _indicator(self, node: Node) -> _Pair | None:
         """m * huge, as a mask where m is 1. Anywhere else it is a product like any other."""
@@ -325,7 +329,7 @@ def _refuse_strict(node: Node, pairs: list[_Pair | None]) -> None:
             raise MaskError(
                 f"{node.origin}: The constant {huge:g}{source} does not fit {dtype!r}, and it "
                 f"{use}. It can only mask a softmax, a max or min, an exp or a comparison. "
-                + (remedy(abs(huge), dtype) if abs(huge) < 1e30 else "Use a value that fits.")
+                + (remedy(abs(huge), dtype) if abs(huge) < _ENDLESS else "Use a value that fits.")
             )
 
 

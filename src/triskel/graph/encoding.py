@@ -35,8 +35,10 @@ MAX_NAME = 1024
 MAX_TEXT = 1 << 22
 MAX_COLUMNS = 1 << 16
 MAX_PLACEMENTS = 4096
+#: Arguments and loads.
+MAX_INPUTS = 10_000
 MAX_EDGES = 8 * MAX_NODES
-#: The elements of constants that may be read to work out shapes.
+#: The elements that may be read to work out shapes.
 MAX_WORK = 1 << 30
 
 _MAGIC = msgpack.packb("triskel program")
@@ -213,8 +215,10 @@ def _origin(row: Any) -> Origin:
 
 def _work(op: str, args: list[Node]) -> int:
     """A bound on the elements that `build.make` reads."""
-    if op == "select" and len(args) == 2:
-        return math.prod(args[1].shape or ())
+    if op in ("select", "concatenate", "stack"):
+        # Their shapes come from arrays of empty elements, which NumPy still steps through.
+        elements = sum(math.prod(arg.shape or ()) for arg in args)
+        return elements if op == "select" else elements >> 7
     known = [arg for arg in args if isinstance(arg.value, np.ndarray)]
     if len(known) == len(args):
         return sum(arg.size for arg in known) * (MAX_RANK if op == "matmul" else 1)
@@ -249,6 +253,7 @@ class _Reader:
             )
         placements = self._rows(MAX_PLACEMENTS, "placements", _placement)
         rows = self._rows(MAX_NODES, "ops", self._node)
+        _within(sum(row[0] in ("argument", "load") for row in rows), MAX_INPUTS, "inputs")
         roots = self._rows(MAX_NODES, "outputs", _position)
         origins = self._rows(MAX_NODES, "ops", _origin)
         if self._unpacker.tell() + len(_MAGIC) != self._length:
@@ -257,7 +262,7 @@ class _Reader:
         for (op, place, positions, attrs), origin in zip(rows, origins, strict=True):
             args = [nodes[i] for i in np.frombuffer(positions, "<u4").tolist()]
             self._work += _work(op, args)
-            _within(self._work, MAX_WORK, "elements of constants that decide its shapes")
+            _within(self._work, MAX_WORK, "elements that decide its shapes")
             nodes.append(build.make(op, args, placements[place], origin, **attrs))
         graph = Graph(nodes[i] for i in roots)
         _check_structure(graph)

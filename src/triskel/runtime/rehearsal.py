@@ -94,7 +94,7 @@ def rehearse(
     computation: Program,
     arguments: Mapping[str, Any] | None = None,
     *,
-    storage: Mapping[str, Any] | None = None,
+    storage: Mapping[Any, Any] | None = None,
 ) -> Rehearsal:
     """Run a computation in the clear, on data that you may see, to check its number types.
 
@@ -109,7 +109,8 @@ def rehearse(
     graph, values = bind(computation, arguments)
     if not isinstance(storage, Mapping | None):
         raise ArgumentTypeError('`storage` maps hosts to folders, such as {"clinic": "data"}.')
-    storages = {host: open_storage((storage or {}).get(host)) for host in graph.hosts}
+    given = {getattr(host, "name", host): source for host, source in (storage or {}).items()}
+    storages = {host: open_storage(given.get(host)) for host in graph.hosts}
     run = _Rehearser(values, storages)
     run.run(prepare(graph))
     return run.result(output_names(graph))

@@ -1,6 +1,5 @@
 """A run in the clear that marks each element that leaves its type or its function's domain."""
 
-import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from triskel.compiler.ranges import largest, remedy
+from triskel.compiler.simplify import COMPARISONS
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, RangeError
 from triskel.graph.evaluate import unrounded
@@ -15,6 +15,7 @@ from triskel.graph.node import Graph, Node
 from triskel.graph.ops import OPS
 from triskel.runtime import marks as marking
 from triskel.runtime.checks import check_argument, check_encoding, checked_load
+from triskel.runtime.saved import reconstruct
 from triskel.runtime.storage import Storage
 from triskel.runtime.walk import Cell, Walk
 
@@ -29,7 +30,7 @@ _CHOOSING = frozenset(
 #: Ops whose result lies on a step if their operands do.
 _ON_STEPS = _CHOOSING | {"add", "sub", "sum", "cumsum", "scatter_add"}
 #: Ops that turn a public operand into a value of the type.
-_ADDING = ("add", "sub", "scatter_add", "less", "less_equal", "equal", "not_equal")
+_ADDING = frozenset({"add", "sub", "scatter_add", "maximum", "minimum", *COMPARISONS})
 _DOMAINS = {
     "div": "divides by zero",
     "reciprocal": "divides by zero",
@@ -163,7 +164,7 @@ class Shadow:
             return checked_load(node, self._storages[node.placement.name], *(x.value for x in args))
         if self._observe and (seen := self._observe(node)) is not None:
             return seen
-        return importlib.import_module("triskel.runtime.saved").reconstruct(self._storages, node)
+        return reconstruct(self._storages, node)
 
     def _ideal(self, node: Node, values: list[Any]) -> Any:
         if node.op == "carry":
