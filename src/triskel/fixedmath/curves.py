@@ -4,15 +4,13 @@ Each is right to a few steps times max(1, |result|) over the whole range of its 
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from triskel.dtypes import Fixed
-from triskel.fixedmath.formats import ROOM, Known, Pending, Real, ring_for, times
+from triskel.fixedmath.formats import ROOM, Pending, Real, ring_for, times
 from triskel.fixedmath.piecewise import Cut, evaluate, horner
-from triskel.fixedmath.scaling import scale
 from triskel.fixedmath.tables import Function, fit, length_for, mp, whole
 from triskel.protocols.lookup import SIZES, lookup
 from triskel.protocols.multiply import times_known
@@ -73,12 +71,10 @@ def _sine_of_turns(x: Any) -> Any:
 
 
 def sine(x: Real, quarter_turns: int = 0) -> Share:
-    """The table's index wraps round, as the function does."""
-    out, length = x.type, length_for(x.type.frac)
-    frac = max(out.frac + 4, length.bit_length())
-    turns = replace(out, ring=ring_for(min(ROOM, out.whole + frac + 2), out.ring).bits, frac=frac)
-    factor = Known.of(x.share.trio.script, 1 / (2 * math.pi))
-    angle = scale(x.pending(frac), factor, turns).settle(turns).plus(quarter_turns << frac - 2)
+    """Scaled so that one turn fills the ring, the angle wraps round as the function does."""
+    out, length, bits = x.type, length_for(x.type.frac), x.share.ring.bits
+    angle = (x.share * whole(1 / (2 * mp.pi), bits - out.frac)).plus(quarter_turns << bits - 2)
+    turns = replace(out, whole=0, frac=bits)
     fineness = length.bit_length() - 1
     table = fit(_sine_of_turns, fineness, range(length), length, out.frac)
     return evaluate(Cut(Real(angle, turns), fineness), table, out)

@@ -17,7 +17,7 @@ from triskel.fixedmath.order import is_negative, kept
 from triskel.fixedmath.piecewise import Cut, evaluate
 from triskel.fixedmath.scaling import scale
 from triskel.fixedmath.tables import PRECISION, Function, fit, length_for, mp, whole
-from triskel.protocols.compare import leading_bit
+from triskel.protocols.compare import leading_bit, negative
 from triskel.protocols.lookup import SIZES, lookup
 from triskel.protocols.multiply import bit_to_number, product
 from triskel.protocols.script import Ring
@@ -53,20 +53,28 @@ def _normalize(
     length = max(SIZES[0], 2 << len(digits))
     index_ring = Ring(length.bit_length() - 1)
     terms = [bit_to_number(bit, index_ring) << i for i, bit in enumerate([*digits, sign])]
-    index = reshare(sum(terms[1:], terms[0])).split
+    index = reshare(sum(terms[1:], terms[0]))
 
     def column(entry: Entry) -> tuple[int, ...]:
         half = range(1 << len(digits))
-        positive = [entry(min(j, bound) - frac, 1) for j in half]
-        negative = [entry(min(j, bound) - frac, -1) if signed else entry(-frac, 0) for j in half]
-        return (*positive, *negative, *[0] * (length - 2 * len(half)))
+        above = [entry(min(j, bound) - frac, 1) for j in half]
+        below = [entry(min(j, bound) - frac, -1) if signed else entry(-frac, 0) for j in half]
+        return (*above, *below, *[0] * (length - 2 * len(half)))
 
     columns = [column(entry) for entry in (lambda p, s: s << x.type.whole - p, *entries)]
     distinct = list(dict.fromkeys(columns))
     ring = Ring(max(ring.bits, ring_for(bound + 1, 32).bits))
-    found = dict(zip(distinct, lookup(index, distinct, ring), strict=True))
-    factor = found[columns[0]].narrow(Ring(min(ring.bits, x.share.ring.bits)))
-    m = reshare(product(x.share.narrow(factor.ring), factor))
+
+    def scaled(factor: Share) -> Share:
+        factor = factor.narrow(Ring(min(ring.bits, x.share.ring.bits)))
+        return reshare(product(x.share.narrow(factor.ring), factor))
+
+    if x.type.exact:
+        # Which of its two answers `leading_bit` gives depends on the shares. Take the larger.
+        trial = scaled(*lookup(index.split, columns[:1], ring))
+        index += reshare(bit_to_number(negative(trial.split, bound + 1), index_ring))
+    found = dict(zip(distinct, lookup(index.split, distinct, ring), strict=True))
+    m = scaled(found[columns[0]])
     unit = replace(x.type, ring=m.ring.bits, whole=1, frac=bound)
     return Real(m, unit), [found[each] for each in columns[1:]]
 
