@@ -96,6 +96,10 @@ if TYPE_CHECKING:
     from triskel.language.indexing import index_axis, select, sliced, strided_slice, take
     from triskel.language.loops import loop, scan
     from triskel.language.placements import (
+        HostPlacementExpression,
+        MirroredPlacementExpression,
+        PlacementExpression,
+        ReplicatedPlacementExpression,
         get_current_placement,
         host_placement,
         mirrored_placement,
@@ -186,7 +190,9 @@ _MODULES = {
     "language.indexing": "index_axis select sliced strided_slice take",
     "language.loops": "loop scan",
     "language.placements": (
-        "get_current_placement host_placement mirrored_placement replicated_placement"
+        "HostPlacementExpression MirroredPlacementExpression PlacementExpression "
+        "ReplicatedPlacementExpression get_current_placement host_placement mirrored_placement "
+        "replicated_placement"
     ),
     "language.reductions": (
         "all any argmax argmin argsort cumsum log_softmax max mean min prod softmax sort std "

@@ -35,6 +35,7 @@ def test_every_export_exists_and_internal_ops_are_not_among_them():
 
 def test_placements_are_values_and_nest():
     assert {ann, joint} == {tk.host_placement("ann"), tk.replicated_placement("joint", iter(hosts))}
+    assert joint.players == hosts
     assert joint != tk.mirrored_placement("joint", hosts)
     with ann:
         with joint:

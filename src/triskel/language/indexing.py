@@ -8,7 +8,7 @@ import numpy as np
 
 from triskel import dtypes
 from triskel.errors import ShapeError
-from triskel.graph.node import Node
+from triskel.graph.node import MAX_ELEMENTS, MAX_RANK, Node
 from triskel.graph.ops import OPS
 from triskel.language.emit import Site, Where, awaits_argument, dtype_of
 from triskel.language.expression import Expression
@@ -43,6 +43,8 @@ def index_axis(x: Any, axis: int, index: Any, *, placement: Where = None) -> Exp
     """One entry along an axis, which is removed."""
     site = Site.of(placement)
     axis = site.whole(axis, "axis")
+    if abs(axis) > MAX_RANK:
+        raise ShapeError(f"{site.origin}: No array has an axis {axis}.")
     key = (*[_ALL] * axis, index) if axis >= 0 else (..., index, *[_ALL] * (-1 - axis))
     return Expression(_index(site, site.lift(x), key))
 
@@ -128,7 +130,7 @@ def _window(site: Site, window: slice) -> Node:
         _terms(_array(site, window.stop), 1, terms)
         _terms(start, -1, terms)
         length = terms.pop(None, 0)
-        if not any(terms.values()) and window.step != 0:
+        if not any(terms.values()) and window.step != 0 and abs(length) <= MAX_ELEMENTS:
             return site.emit("add", *site.unify(start, np.arange(0, length, window.step or 1)))
     raise ShapeError(
         f"{site.origin}: A slice in a loop must have the same length on every turn. "
@@ -213,11 +215,20 @@ def _gather(site: Site, x: Node, key: list[Any], together: bool) -> Node:
         covered = x.dims[at : at + _width(pick)]
         if pick.dtype.is_boolean and pick.shape not in (None, covered):
             raise ShapeError(f"{site.origin}: A mask of shape {pick.shape} cannot index {covered}.")
-        # Taking from a range checks the bounds, and counts negative indices from the end.
-        every = site.lift(np.arange(math.prod(covered)))
-        if pick.dtype.is_boolean:
-            step = site.emit("select", every, site.reshape(pick, -1), axis=0)
-        else:
-            step = site.emit("take", every, pick, axis=0)
-        flat = site.emit("add", site.emit("mul", flat, site.lift(every.size)), step)
+        count = math.prod(covered)
+        before = site.emit("mul", flat, site.lift(count))
+        flat = site.emit("add", before, _positions(site, pick, count))
     return site.emit("take", moved, flat, axis=split)
+
+
+def _positions(site: Site, pick: Node, count: int) -> Node:
+    """An index or a mask, as positions from 0 to `count - 1`."""
+    known = pick.value
+    if pick.dtype.is_boolean:
+        return site.emit("select", site.lift(np.arange(count)), site.reshape(pick, -1), axis=0)
+    if known is None:
+        # Taking from a range checks the bounds, and counts negative indices from the end.
+        return site.emit("take", site.lift(np.arange(count)), pick, axis=0)
+    if np.any((known < -count) | (known >= count)):
+        raise ShapeError(f"{site.origin}: An index lies outside an axis of length {count}.")
+    return site.lift(known.astype(np.int64) % count)

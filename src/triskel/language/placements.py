@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from triskel.errors import ArgumentError, ArgumentTypeError, TraceError
@@ -42,7 +42,9 @@ class HostPlacementExpression(PlacementExpression):
 
 @dataclass(frozen=True)
 class _Trio(PlacementExpression):
-    players: tuple[HostPlacementExpression, ...]
+    #: A tuple if they were given as one, and otherwise a list.
+    players: Sequence[HostPlacementExpression] = field(compare=False)
+    _names: tuple[str, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,7 +58,9 @@ class _Trio(PlacementExpression):
                 f"{here()}: {self.name!r} needs three different hosts as players, "
                 f"and got {[player.name for player in players]}."
             )
-        object.__setattr__(self, "players", players)
+        if not isinstance(self.players, tuple):
+            object.__setattr__(self, "players", list(players))
+        object.__setattr__(self, "_names", tuple(player.name for player in players))
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,7 @@ def current(placement: PlacementExpression | None = None) -> Placement:
             f"{here()}: {placement!r} is not a placement. Make one with `host_placement`."
         )
     kind = "mirrored" if isinstance(placement, MirroredPlacementExpression) else "replicated"
-    return Placement(kind, placement.name, tuple(player.name for player in placement.players))
+    return Placement(kind, placement.name, placement._names)
 
 
 def from_graph(placement: Placement) -> PlacementExpression:

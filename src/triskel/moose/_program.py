@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from triskel.errors import MissingKeyError, TraceError
 from triskel.graph.node import Origin
 from triskel.language.placements import PlacementExpression
@@ -30,7 +32,7 @@ _UPMOST = {"axis": int, "upmost_index": int}
 KINDS: dict[str, Kind] = {
     "Input": Kind("input", 0, {"arg_name": str}),
     "Output": Kind("output", 1, {"tag": str | None}),
-    "Constant": Kind("constant", 0, {"value": object}),
+    "Constant": Kind("constant", 0, {"value": str | np.ndarray}),
     "Load": Kind("load", 2),
     "Save": Kind("save", 2),
     "Sum": Kind("sum", 1, _ANY_AXIS),

@@ -78,7 +78,6 @@ class TreeEnsemble(Predictor):
         columns = {}
         for t, n in (pair for level in self._levels for pair in level):
             if (tree := trees[t]).children[0][n] > 0:
-                # Among encoded numbers, x <= c is x < c plus one step.
                 ties = bool(len(tree.inclusive) and tree.inclusive[n])
                 bound = np.clip(tree.split_conditions[n], -(2.0**120) / scale, 2.0**120 / scale)
                 test = int(tree.split_indices[n]), _encoded(bound, scale, ties)
@@ -104,7 +103,11 @@ class TreeEnsemble(Predictor):
 
 
 def _encoded(bound: float, scale: float, ties: bool) -> float:
+    """The number that encoded values lie below if they go left."""
     encoded = float(np.trunc(bound * scale) / scale)
+    if bound and not encoded:
+        # LightGBM splits at ±1e-35, to set zero apart.
+        ties = bound > 0
     return max(encoded + 1 / scale, float(np.nextafter(encoded, np.inf))) if ties else encoded
 
 
