@@ -163,7 +163,10 @@ class _Rehearser(Shadow):
         tallies = [tally for tally in self._tallies.values() if tally.low <= tally.high]
         if not tallies:
             return None
-        peak = max(tally.peak if overflowed else max(-tally.low, tally.high) for tally in tallies)
+        # With more fraction bits, a value may grow by as much as its error.
+        sizes = [max(-tally.low, tally.high) + tally.error for tally in tallies]
+        sizes += [tally.peak for tally in self._tallies.values() if overflowed]
+        peak = max(filter(math.isfinite, sizes), default=0.0)
         finest = max((tally.dtype for tally in tallies), key=lambda dtype: dtype.frac)
         frac = finest.frac
         for tally in tallies:
