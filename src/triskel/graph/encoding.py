@@ -215,10 +215,11 @@ def _origin(row: Any) -> Origin:
 
 def _work(op: str, args: list[Node]) -> int:
     """A bound on the elements that `build.make` reads."""
-    if op in ("select", "concatenate", "stack"):
+    if op == "select" and len(args) == 2:
+        return math.prod(args[1].shape or ())
+    if op in ("concatenate", "stack"):
         # Their shapes come from arrays of empty elements, which NumPy still steps through.
-        elements = sum(math.prod(arg.shape or ()) for arg in args)
-        return elements if op == "select" else elements >> 7
+        return sum(math.prod(arg.shape or ()) for arg in args) >> 7
     known = [arg for arg in args if isinstance(arg.value, np.ndarray)]
     if len(known) == len(args):
         return sum(arg.size for arg in known) * (MAX_RANK if op == "matmul" else 1)
