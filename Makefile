@@ -12,7 +12,16 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
-.PHONY: soak fuzz
+.PHONY: bench soak fuzz
+
+# For slow links: make bench BENCH=--slow-links
+bench: .venv/installed-dev .venv-spu/installed
+	$(BIN)/python benchmarks/peers/compare.py --spu .venv-spu/bin/python $(BENCH)
+
+.venv-spu/installed:
+	$(PYTHON) -m venv .venv-spu
+	.venv-spu/bin/pip install --quiet spu==0.9.5 jax==0.4.34 jaxlib==0.4.34 numpy==1.26.4
+	touch $@
 
 soak: .venv/installed-dev
 	$(BIN)/python benchmarks/soak.py
