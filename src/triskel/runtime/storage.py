@@ -196,10 +196,9 @@ class FolderStorage:
             self._require(key, path)
             if suffix == learned.CARD_SUFFIX:
                 return {"learned": learned.parse_card(path.read_bytes(), key).to_plain()}
-            if suffix == ".onnx" and (ours := learned.from_onnx(path, key)):
-                return {"learned": ours[0].to_plain()}
             if _is_model(key):
-                return _models().describe(path, key)
+                described, ours = _models().describe(path, key), learned.from_onnx(path, key)
+                return described | {"learned": ours[0].to_plain()} if ours else described
             version, survey = _version(key, path), Survey(path, key)
         description = survey.describe()
         self._surveyed = {version: survey}
