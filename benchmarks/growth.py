@@ -44,10 +44,7 @@ def growth() -> None:
                 graph = with_triskel.program(function, inputs)
                 runs = [with_triskel.run(cluster, graph, inputs)[0]["seconds"] for _ in range(6)]
                 times.append(statistics.median(runs[1:]))
-            small, large = times
-            print(
-                f"{size:,} {name}: {small:.3f} s; ten times as many: {large / small:.1f} times that"
-            )
+            print(f"{size:,} {name}: {times[0]:.3f} s; ten times: {times[1] / times[0]:.1f}x")
 
 
 def memory(count: int = 10**8) -> None:

@@ -24,11 +24,10 @@ from triskel.kernels.memory import (
     load,
     read,
     scratch,
-    shift_right,
     splat,
-    store,
     write,
 )
+from triskel.kernels.packing import pack, unpack
 
 LANES = 8
 BLOCK = 512
@@ -106,44 +105,6 @@ def _compute(_: Any, opcode: Any, out: Any, x: Any, y: Any, low: Any, high: Any,
     return types.void(*[types.int64] * 7), emit_all
 
 
-# A field of up to 56 bits lies within one 64-bit access wherever it starts.
-_FIELD = 56
-
-
-@njit(forceinline=True)
-def _pack(out: int, source: int, size: int, bits: int, n: int, buffer: int) -> None:
-    """Write the low `bits` of n words of `size` bytes, end to end, and not a byte more."""
-    at, held, count = buffer, 0, 0
-    for start in range(0, bits, _FIELD):
-        width = min(_FIELD, bits - start)
-        mask = (1 << width) - 1
-        for i in range(n):
-            held |= (load(source + i * size + start // 8) & mask) << count
-            store(at, held)
-            count += width
-            at += count >> 3
-            held = shift_right(held, count & 56)
-            count &= 7
-    store(at, held)
-    copy(out, buffer, (n * bits + 7) >> 3)
-
-
-@njit(forceinline=True)
-def _unpack(out: int, source: int, size: int, bits: int, n: int) -> None:
-    """Undo `_pack`. The words' bits above `bits` are left with whatever came next."""
-    for start in range(0, bits, _FIELD):
-        width = min(_FIELD, bits - start)
-        # The last field of a word must not spill into the next word's first.
-        spill = max(0, start + 64 - 8 * size) if start else 0
-        for i in range(n):
-            position = n * start + i * width
-            field = shift_right(load(source + (position >> 3)), position & 7)
-            at = out + i * size + (start - spill) // 8
-            if spill:
-                field = (field << spill) | (load(at) & ((1 << spill) - 1))
-            store(at, field)
-
-
 @njit(forceinline=True)
 def _operand(row: int, position: int) -> int:
     return load(row) + (((position & load(row + 8)) * load(row + 16)) >> 3)
@@ -170,6 +131,6 @@ def run(program: int, start: int, stop: int) -> None:
                 if opcode == COPY:
                     copy(out, x, (n * x_bits) >> 3)
                 elif opcode == PACK:
-                    _pack(out, x, x_bits >> 3, out_bits, n, buffer)
+                    pack(out, x, x_bits >> 3, out_bits, n, buffer)
                 else:
-                    _unpack(out, x, out_bits >> 3, x_bits, n)
+                    unpack(out, x, out_bits >> 3, x_bits, n)

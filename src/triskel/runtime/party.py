@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import secrets
 import threading
 import time
@@ -122,7 +123,15 @@ class _Machines:
         kernels.warm()
         from triskel.runtime.machine import Machine
 
-        return Machine(stage.plan, host, stage.hosts)
+        # A plan is many small objects that all stay alive. Searching them for garbage while they
+        # are made would double the time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return Machine(stage.plan, host, stage.hosts)
+        finally:
+            if collecting:
+                gc.enable()
 
     def give_back(self, stage: Stage, host: str, machine: Any) -> None:
         with self._lock:
