@@ -1,5 +1,6 @@
 """`triskel worker`: serve one party's data folder."""
 
+import gc
 import logging
 import os
 import signal
@@ -80,6 +81,7 @@ def command(
         if certificate.expires < datetime.now(UTC) + timedelta(days=30):
             log.warning("The certificate of %s ends on %s", name, certificate.expires.date())
     kernels.warm()
+    gc.freeze()
     listener = worker.listen(address)
     log.info("%s serves %s at %s", endpoint.name, storage.root, address)
     worker.Worker(endpoint, storage, office).serve(listener, stop)

@@ -3,20 +3,17 @@
 import contextlib
 import os
 import secrets
-import socket
-import subprocess
-import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import msgpack
 import numpy as np
 
 from triskel.cluster import keys, values
 from triskel.cluster.client import WorkerRuntime
 from triskel.cluster.config import Address, Client, Limits, Party, Roster
+from triskel.cluster.processes import LOOPBACK, Processes
 from triskel.cluster.shaping import Relay, Shaping
 from triskel.cluster.text import listed
 from triskel.cluster.tls import Endpoint
@@ -25,7 +22,6 @@ from triskel.graph.node import MAX_HOSTS, Graph
 from triskel.runtime.exchange import Meter, Outcome, Progress
 from triskel.runtime.storage import FolderStorage, MemoryStorage, open_storage
 
-LOOPBACK = "127.0.0.1"
 # A worker that dies closes its sockets at once, so the timeout can allow for a swamped machine.
 _LIMITS = Limits(timeout=60.0, runs=64, transfer_mib=1 << 24)
 
@@ -66,19 +62,16 @@ class LocalCluster(WorkerRuntime):
     def __init__(
         self, names: Iterable[str], storage: Mapping[str, Source], shaping: Shaping | None = None
     ) -> None:
-        self._hosts = _check_names(names, storage)
-        stores = {host: _describe(storage.get(host)) for host in self._hosts}
-        self._workers: dict[str, _Process] = {}
+        hosts = _check_names(names, storage)
+        stores = {host: _describe(storage.get(host)) for host in hosts}
         resources = contextlib.ExitStack()
-        self._close = weakref.finalize(self, _release, resources, os.getpid())
+        self._close = weakref.finalize(self, resources.close)
         try:
-            for host in self._hosts:
-                self._workers[host] = _Process(host, len(self._hosts))
-                resources.callback(self._workers[host].stop)
-            ports = peer_ports = {host: worker.port for host, worker in self._workers.items()}
+            self._processes = resources.enter_context(contextlib.closing(Processes(hosts)))
+            ports = peer_ports = self._processes.ports
             if shaping:
                 relay = resources.enter_context(contextlib.closing(Relay(shaping)))
-                peer_ports = {host: relay.open((LOOPBACK, ports[host])) for host in ports}
+                peer_ports = {host: relay.open((LOOPBACK, ports[host])) for host in hosts}
             super().__init__(self._set_up(stores, ports, peer_ports), local=True)
         except BaseException:
             self.close()
@@ -87,23 +80,23 @@ class LocalCluster(WorkerRuntime):
     def _set_up(
         self, stores: Mapping[str, object], ports: dict[str, int], peer_ports: dict[str, int]
     ) -> Endpoint:
-        parent = "parent" if "parent" not in self._hosts else f"parent-{secrets.token_hex(8)}"
+        parent = "parent" if "parent" not in ports else f"parent-{secrets.token_hex(8)}"
         expires = datetime.now(UTC) + timedelta(days=keys.MAX_DAYS)
-        pairs = {name: keys.generate("local", expires) for name in (*self._hosts, parent)}
-        common = {"parent": parent, "members": {name: pair[1].der for name, pair in pairs.items()}}
-        # The first worker fills the cache of compiled kernels, if need be, for the others to read.
-        for batch in (self._hosts[:1], self._hosts[1:]):
-            for host in batch:
-                own = {"name": host, "key": pairs[host][0], "storage": stores[host]}
-                self._workers[host].tell({**common, **own, "ports": peer_ports})
-            for host in batch:
-                self._workers[host].await_ready()
+        pairs = {name: keys.generate("local", expires) for name in (*ports, parent)}
+        members = {name: certificate.der for name, (_, certificate) in pairs.items()}
+        common = {"parent": parent, "members": members, "ports": peer_ports}
+        self._processes.set_up(
+            {
+                host: {**common, "name": host, "key": pairs[host][0], "storage": stores[host]}
+                for host in ports
+            }
+        )
         return Endpoint.throwaway(parent, roster_of({**common, "ports": ports}), pairs[parent][0])
 
     @property
     def pids(self) -> dict[str, int]:
         """Each worker's process id."""
-        return {host: worker.process.pid for host, worker in self._workers.items()}
+        return dict(self._processes.pids)
 
     def close(self) -> None:
         """Stop the workers."""
@@ -123,73 +116,14 @@ class LocalCluster(WorkerRuntime):
             return super()._describe(host, key)
 
     @contextlib.contextmanager
-    def _watching(self, hosts: Iterable[str]) -> Iterator[None]:
+    def _watching(self, hosts: Sequence[str]) -> Iterator[None]:
         if not self._close.alive:
             raise RunError("This cluster is closed. Run inside its `with` block, or start another.")
         try:
             yield
         except PeerError:
-            for host in hosts:
-                self._workers[host].check_alive()
+            self._processes.check_alive(hosts)
             raise
-
-
-class _Process:
-    """One worker. Its standard input is a socket to us, and it exits when that closes."""
-
-    def __init__(self, host: str, workers: int) -> None:
-        self._host = host
-        self._lifeline, theirs = socket.socketpair()
-        # Idle BLAS threads spin, and would take the cores from the other workers.
-        threads = str(max(1, (os.cpu_count() or 1) // workers))
-        with theirs, socket.create_server((LOOPBACK, 0)) as listener:
-            self.port: int = listener.getsockname()[1]
-            module = ["-P", "-m", "triskel.cluster.local_worker"]
-            self.process = subprocess.Popen(
-                [sys.executable, *module, str(listener.fileno()), str(os.getpid())],
-                stdin=theirs.fileno(),
-                pass_fds=[listener.fileno()],
-                env={"OPENBLAS_NUM_THREADS": threads, **os.environ},
-                # Ctrl-C is for the parent, which cancels the run and may well start another.
-                start_new_session=True,
-            )
-
-    def tell(self, setup: Mapping[str, object]) -> None:
-        with contextlib.suppress(ConnectionError):
-            self._lifeline.sendall(msgpack.packb(setup))
-
-    def await_ready(self) -> None:
-        with contextlib.suppress(ConnectionError):
-            if self._lifeline.recv(1):
-                return
-        raise RunError(
-            f"The worker for {self._host} did not start ({_ending(self.process.wait())}). "
-            "It wrote the cause, if it could, to standard error."
-        )
-
-    def check_alive(self) -> None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            ending = _ending(self.process.wait(0.05))
-            raise PeerError(
-                f"The worker for {self._host} died ({ending}). Start another cluster; "
-                "if the system killed it, the run may need more memory than there is."
-            ) from None
-
-    def stop(self) -> None:
-        # Saves are atomic, so there is nothing to wait for.
-        self.process.kill()
-        self.process.wait()
-        self._lifeline.close()
-
-
-def _release(resources: contextlib.ExitStack, owner: int) -> None:
-    # A fork of the parent does not own the workers.
-    if os.getpid() == owner:
-        resources.close()
-
-
-def _ending(status: int) -> str:
-    return f"signal {-status}" if status < 0 else f"exit status {status}"
 
 
 def _check_names(names: Iterable[str], storage: Mapping[str, Source]) -> tuple[str, ...]:
