@@ -28,6 +28,7 @@ n.where(p, a, b); n.where(a > 0, a, 0); n.where(p, 1, 2); n.where(P, a, 0.5); n.
 n.maximum(a, b); n.minimum(a, 0); n.maximum(p, q); n.minimum(i, j)
 n.clip(a, -1, 2); a.clip(max=b); n.clip(i, 0, None); n.clip(a, -np.inf, 1)
 n.floor(a); n.ceil(a); n.round(a + 1 / 64); n.round(a + 1 / 64, 1); n.sign(a); n.sign(i); n.abs(p)
+n.round(1000 + a / 4 + 1 / 256, 2)
 n.square(a); a**2; a**3; b**-2; b**0.5; b**-0.5; b**1.5; a**0; a**1; i**3; 2**a; n.power(b, -0.25)
 n.sqrt(b); n.exp(a); n.expm1(a); n.log(b); n.log2(b); n.log1p(b); n.reciprocal(b)
 n.sin(a); n.cos(a); n.tanh(a); a * (1 / n.sqrt(9.0))

@@ -23,8 +23,9 @@ def score(compiled):
     return runtime.evaluate_compiled(compiled, {"x": np.array([3.0, -1.0])})["total"]
 
 
-def test_a_file_in_no_order_runs_as_any_editor_saves_it(tmp_path):
-    (tmp_path / "s.moose").write_bytes(SCORES.replace("\n", " \r\n").encode("utf-8-sig"))
+@pytest.mark.parametrize("ending", ["\n", " \r\n", "\r"], ids=repr)
+def test_a_file_in_no_order_runs_as_any_editor_saves_it(tmp_path, ending):
+    (tmp_path / "s.moose").write_bytes(SCORES.replace("\n", ending).encode("utf-8-sig"))
     assert score(pm.MooseComputation.from_disk(tmp_path / "s.moose")) == -0.5
 
 

@@ -130,7 +130,12 @@ def round(a: Any, decimals: int = 0, *, placement: Where = None) -> Expression:
         return Expression(site.emit("round", x))
     scale = site.lift(10.0 ** max(decimals, -decimals), x.dtype)
     there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
-    rounded = site.emit(back, site.emit("round", site.emit(there, x, scale)), scale)
+    # Scaling only the fraction keeps a large fixed-point number inside its type.
+    whole = site.emit("floor", x) if x.dtype.is_fixedpoint and decimals > 0 else None
+    part = x if whole is None else site.emit("sub", x, whole)
+    rounded = site.emit(back, site.emit("round", site.emit(there, part, scale)), scale)
+    if whole is not None:
+        rounded = site.emit("add", whole, rounded)
     return Expression(site.cast(rounded, node.dtype))
 
 

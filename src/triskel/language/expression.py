@@ -189,12 +189,16 @@ class Expression:
         raise DTypeError(f"{here()}: {problem.format(what)}")
 
     def __bool__(self) -> bool:
-        return bool(
-            self._known(
-                "`if`, `while`, `and`, `or` and `not` cannot branch on {}. "
-                "Use `where(condition, a, b)`, and `&`, `|` and `~` for logic."
-            )
+        value = self._known(
+            "`if`, `while`, `and`, `or` and `not` cannot branch on {}. "
+            "Use `where(condition, a, b)`, and `&`, `|` and `~` for logic."
         )
+        if np.size(value) != 1:
+            raise DTypeError(f"{here()}: An array is neither true nor false. Use `all` or `any`.")
+        return bool(value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec else repr(self)
 
     def _number(self) -> Any:
         return self._known(

@@ -239,14 +239,14 @@ def parse(text: str, source: str = "<text>", names: Sequence[str] = ()) -> Progr
     Raises:
         FormatError: The text is no such program. The message names the line of `source`.
     """
-    if len(text) > MAX_BYTES or text.count("\n") > MAX_NODES:
+    if len(text) > MAX_BYTES or max(map(text.count, "\r\n")) > MAX_NODES:
         raise FormatError(
             f"{source} is over the limit of {MAX_BYTES:,} characters and {MAX_NODES:,} lines. "
             "Keep large arrays in storage, and load them."
         )
     operations: dict[str, Operation] = {}
     try:
-        for number, row in enumerate(text.removeprefix("\ufeff").split("\n"), 1):
+        for number, row in enumerate(re.split(r"\r\n?|\n", text.removeprefix("\ufeff")), 1):
             line = _Line(row, Origin(source, number))
             if line.sees("//") or line.at == len(row):
                 continue
