@@ -35,7 +35,7 @@ def command(
         float, typer.Option(help="The share of rows to keep for testing, such as 0.2.")
     ] = 0.0,
     l2: Annotated[
-        float | None, typer.Option("--l2", help="The penalty. By default 0 if linear, else 1.")
+        float | None, typer.Option("--l2", help="The penalty. By default, linear 0 and logistic 1.")
     ] = None,
     epochs: Annotated[
         int | None, typer.Option(help="Passes over the rows. A linear model needs just one.")

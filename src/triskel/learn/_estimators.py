@@ -204,7 +204,7 @@ class MLPRegressor(_Estimator):
 
     Args:
         hidden: The layer's width.
-        l2: The penalty, against the loss summed over all rows.
+        l2: The penalty, against the loss summed over all rows. By default, it follows the noise.
         epochs: Passes over the rows. By default, about 1,500 batches' worth, and at least 5.
         holdout: The share of the rows to keep out of training, for `metrics_`.
     """
@@ -212,7 +212,12 @@ class MLPRegressor(_Estimator):
     _model, _classifies = "mlp", False
 
     def __init__(
-        self, *, hidden: int = 64, l2: float = 1.0, epochs: int | None = None, holdout: float = 0.0
+        self,
+        *,
+        hidden: int = 64,
+        l2: float | None = None,
+        epochs: int | None = None,
+        holdout: float = 0.0,
     ) -> None:
         self.hidden, self.l2, self.epochs, self.holdout = hidden, l2, epochs, holdout
 

@@ -22,6 +22,9 @@ _RADIUS = 64
 #: The most that one row's error, in standard deviations, or one entry of a gradient counts.
 _CLIP = 4
 _STEPS = 1500
+#: By default a regression's penalty is this times its mean squared error, as a Bayesian prior's is
+#: in step with the noise. No one penalty suits both noisy and clean targets.
+_PRIOR = 20
 
 
 def network_type(rows: int, columns: int, weights: int) -> DType:
@@ -49,7 +52,7 @@ def train_network(
     *,
     classifies: bool,
     hidden: int,
-    l2: float,
+    l2: float | None,
     epochs: int,
 ) -> list[Expression]:
     """The two layers, from the first `count` rows, which must be in a mixed order."""
@@ -62,7 +65,8 @@ def train_network(
         cut = columns * hidden
         return [vector[:cut].reshape(shapes[0]), vector[cut:].reshape(shapes[1])]
 
-    def gradient(vector: Expression, x: Expression, y: Expression) -> Expression:
+    def gradient(vector: Expression, x: Expression, y: Expression) -> tuple[Expression, ...]:
+        """The mean loss's gradient, and each row's error."""
         first, second = layers(vector)
         before = x @ first
         active = before > 0
@@ -72,9 +76,9 @@ def train_network(
             errors = tk.clip(scores - y, -_CLIP, _CLIP)
         else:
             errors = (tk.sigmoid(scores) if outputs == 1 else tk.softmax(scores)) - y
-        errors = errors / batch
-        back = tk.where(active, errors @ second[:-1].T, 0)
-        return tk.concatenate([x.T @ back, after.T @ errors, errors.sum(0)], None)
+        shares = errors / batch
+        back = tk.where(active, shares @ second[:-1].T, 0)
+        return tk.concatenate([x.T @ back, after.T @ shares, shares.sum(0)], None), errors
 
     def within(vector: Expression, radius: float) -> Expression:
         """What to multiply a vector by, to make it no longer than `radius`."""
@@ -83,10 +87,18 @@ def train_network(
     def turn(step: Expression, state: tuple[Expression, ...]) -> tuple[Expression, ...]:
         vector, velocity = state
         picked = (step * batch + arange(batch)) % count
-        slope = tk.clip(gradient(vector, x.take(picked, 0), y.take(picked, 0)), -_CLIP, _CLIP)
+        slope, errors = gradient(vector, x.take(picked, 0), y.take(picked, 0))
+        slope = tk.clip(slope, -_CLIP, _CLIP)
         velocity = _MOMENTUM * velocity + slope * within(slope, 1)
-        rate = _RATE * (1 - tk.cast(step, tk.float64) / steps)
-        decay = 1 / (1 + rate * l2 / (1 - _MOMENTUM) / tk.cast(count, tk.float64))
+        done = tk.cast(step, tk.float64) / steps
+        rate = _RATE * (1 - done)
+        pull = rate / (1 - _MOMENTUM) / tk.cast(count, tk.float64)
+        if l2 is None and not classifies:
+            # It sets in slowly, since at first even a clean target's errors are large.
+            pull = tk.minimum(pull * _PRIOR * tk.minimum(5 * done, 1), 0.5)
+            decay = 1 - pull * tk.minimum((errors * errors).mean(), 1)
+        else:
+            decay = 1 / (1 + pull * (1 if l2 is None else l2))
         vector = (vector - rate * velocity) * decay
         return vector * within(vector, _RADIUS), velocity
 

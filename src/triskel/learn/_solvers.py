@@ -153,4 +153,5 @@ def _newton_step(
         return step + length * direction, residual, following
 
     first = unit(centred(solve(centred(-gradient))))
-    return tk.loop(_CONJUGATE_STEPS, conjugate, (tk.zeros_like(gradient), -gradient, first))[0]
+    start = tk.zeros_like(gradient), -gradient, first
+    return centred(tk.loop(_CONJUGATE_STEPS, conjugate, start)[0])

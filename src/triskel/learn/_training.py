@@ -223,14 +223,14 @@ class Training:
         recipe, rows = self.recipe, self.layout.rows
         if recipe.model == "linear":
             return [_solvers.least_squares(x, y, rows, recipe.l2 or 0.0)], {}
-        l2 = 1.0 if recipe.l2 is None else recipe.l2
         if recipe.model == "logistic":
+            l2 = 1.0 if recipe.l2 is None else recipe.l2
             weights, converged = _solvers.logistic(x, y, rows, l2, recipe.epochs or 15)
             return [weights], {"converged": converged}
         epochs = recipe.epochs or _network.default_epochs(len(x))
         classifies = bool(self.card.classes)
         return _network.train_network(
-            x, y, count, classifies=classifies, hidden=recipe.hidden, l2=l2, epochs=epochs
+            x, y, count, classifies=classifies, hidden=recipe.hidden, l2=recipe.l2, epochs=epochs
         ), {}
 
     def _deliver(self, vector: Expression) -> dict[str, Expression]:

@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import triskel as tk
+from triskel.learn._session import open_session, trace
+from triskel.learn._statistics import Statistics
+
+
+def hidden(counts, least):
+    counts = np.asarray(counts, float)
+    return np.where(counts < least, np.nan, counts)
+
+
+def assert_matches_pandas(ours, table, least=10):
+    groups = [table] if ours.by is None else [table[table[ours.by] == x] for x in ours.groups]
+    for g, group in enumerate(groups):
+        numbers = group[list(ours.columns)]
+        assert ours.rows[g] == len(group)
+        np.testing.assert_array_equal(ours.count[g], numbers.count())
+        np.testing.assert_allclose(ours.mean[g], numbers.mean(), rtol=1e-6)
+        np.testing.assert_allclose(ours.std[g], numbers.std(), rtol=1e-6, atol=1e-12)
+        np.testing.assert_allclose(ours.correlation[g], numbers.corr(), atol=1e-6)
+        for j, name in enumerate(ours.columns):
+            counts = np.histogram(numbers[name].dropna(), [-np.inf, *ours.edges[j], np.inf])[0]
+            np.testing.assert_array_equal(ours.histogram[g, j], hidden(counts, least))
+        for name, categories in ours.categories.items():
+            for category, counts in categories.items():
+                expected = hidden((group[name] == category).sum(), least)
+                np.testing.assert_array_equal(counts[g], expected)
+
+
+@pytest.mark.parametrize("by", [None, "ill"])
+@pytest.mark.parametrize("layout", ["stacked", "lined up", "inner"])
+def test_matches_pandas(layout, by, tables, patients):
+    # Doses in steps of 0.0001 fall on the edges of bins.
+    table = patients.assign(dose=patients["dose"].round(4), constant=7.0).sort_values("income")
+    left = table[["id", "income", "smoker", "ill"]]
+    right = table.drop(columns=left.columns[1:])[::-1]
+    parts, options, rows = {
+        "stacked": ([table[:40], table[40:150], table[150:]], {}, table),
+        "lined up": ([left, right], {"id": "id"}, table),
+        "inner": (
+            [left[:90], left[90:200], right[:210]],
+            {"id": "id", "join": "inner"},
+            table[30:200],
+        ),
+    }[layout]
+    ours = tk.learn.describe(tables(*parts, shares=bool(by), **options), by=by, to="a", min_count=4)
+    assert set(ours.columns) == {"income", "dose", "age", "cost", "grade", "constant"}
+    assert list(ours.categories["smoker"]) == ["current", "former", "never"]
+    assert_matches_pandas(ours, rows, 4)
+
+
+def test_many_rows(tables):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(30_000, 3)) @ np.triu(np.ones((3, 3)))
+    table = pd.DataFrame(x * [1, 1e-3, 1e6] + [0, 5, 1e9], columns=["u", "v", "w"])
+    assert_matches_pandas(tk.learn.describe(tables(table[:99], table[99:]), to="a"), table)
+
+
+def test_nothing_that_the_recipient_gets_depends_on_a_suppressed_group(tables, patients):
+    table = patients[["income", "dose"]].assign(site=["small"] * 12 + ["large"] * 228)
+
+    def shown(table):
+        with open_session(tables(table[:100], table[100:]), "a") as session:
+            plan = Statistics(session, "site", 20)
+            return plan, session.runtime.evaluate_computation(trace(plan))
+
+    plan, first = shown(table)
+    _, second = shown(table.assign(income=np.where(table["site"] == "small", 9e6, table["income"])))
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], rtol=1e-7, err_msg=name)
+    summary = plan.summary(first)
+    assert summary.groups == ("large", "small")
+    for figures in (summary.rows, summary.mean, summary.correlation, summary.histogram):
+        assert np.isnan(figures[1]).all()
+    assert "site = small: too few rows to show" in str(summary)
+
+
+def test_a_table_of_categories_alone(tables, patients):
+    ours = tk.learn.describe(tables(patients[["smoker", "ill"]]), by="ill")
+    assert ours.columns == ()
+    assert_matches_pandas(ours, patients)
+
+
+def test_only_categories_make_groups(tables, patients):
+    for by in ("id", "income"):
+        with pytest.raises(tk.ArgumentError, match="cannot split the rows into groups"):
+            tk.learn.describe(tables(patients), by=by)

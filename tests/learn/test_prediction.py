@@ -1,0 +1,132 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+import skl2onnx
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LinearRegression
+
+import triskel as tk
+from triskel.files import learned, read_table
+
+GOLDEN = Path(__file__).parent / "data"
+INPUTS = ["income", "smoker", "dose", "age"]
+
+
+@pytest.fixture
+def model(tables, patients, tmp_path):
+    model = tk.learn.LogisticRegression(epochs=6).fit(tables(patients[[*INPUTS, "ill"]]), "ill")
+    model.save(tmp_path / "model.onnx")
+    return model
+
+
+def test_columns_match_by_name_and_scores_match_onnxruntime(model, tables, patients, tmp_path):
+    left = patients[["id", "age", "cost", "smoker"]][40:].rename(columns=str.upper)[::-1]
+    data = tables(
+        patients[["dose", "id", "income"]][:200], left, id="id", join="inner", shares=True
+    )
+    ours = tk.learn.predict(data, ("c", "model.onnx"), to="b")
+    rows = patients[40:200][::-1]
+    assert list(ours) == ["id", "prediction", "probability_no", "probability_yes"]
+    assert ours["id"].tolist() == rows["id"].tolist()
+    x = pd.get_dummies(rows[INPUTS], prefix_sep="=")[model.feature_names_in_].to_numpy(np.float32)
+    [expected] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": x})
+    np.testing.assert_allclose(ours["probability_yes"], expected[:, 1], atol=1e-6)
+    assert ours["prediction"].tolist() == model.classes_[expected.argmax(1)].tolist()
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+
+
+def test_an_outsider_gets_matched_ids_in_no_owners_order(model, tables, patients):
+    parts = patients[["id", "dose", "income"]][:50][::-1], patients[["id", "age", "smoker"]]
+    ours = tk.learn.predict(tables(*parts, id="id", join="inner"), ("a", "model.onnx"), to="e")
+    assert ours["id"].tolist() == patients["id"][:50].tolist()
+
+
+def test_rows_with_no_ids_are_numbered(model, tables, patients):
+    ours = tk.learn.predict(tables(patients[:2], patients[2:3]), ("a", "model.onnx"), to="a")
+    assert list(zip(ours["owner"], ours["row"], strict=True)) == [("a", 1), ("a", 2), ("b", 1)]
+
+
+def test_a_secret_model_reaches_nobody_and_predicts_alike(model, tables, patients, tmp_path):
+    table = patients[[*INPUTS, "ill"]]
+    secret = tk.learn.LogisticRegression(epochs=6)
+    data = tables(table[:100], table[100:], shares=True, helpers=["c"])
+    secret.fit(data, "ill", to="d", out="m.secret")
+    assert not hasattr(secret, "coef_")
+    assert "Log odds" not in str(secret.summary_)
+    with pytest.raises(tk.ArgumentError, match="secret"):
+        secret.save(tmp_path / "leak.onnx")
+    found = secret.predict_proba(tables(table, shares=True), to="a")
+    np.testing.assert_allclose(found, model.predict_proba(tables(table)), atol=1e-4)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".parquet"])
+def test_ids_stay_text(suffix, model, tables, patients, tmp_path):
+    ids = ["=1+1", "@SUM(A1)", "+cmd", "007", "x;=2", "Zoë 李", "f" * 64]
+    data = tables(patients[:7].assign(id=ids), id="id", shares=True)
+    tk.learn.predict(data, ("a", "model.onnx"), out="scores" + suffix)
+    path = tmp_path / f"scores{suffix}"
+    if suffix in (".csv", ".tsv"):
+        rows = csv.reader(path.read_text("utf-8").splitlines(), delimiter=",\t"[suffix == ".tsv"])
+        assert [row[0] for row in rows][1:] == ["'" + text for text in ids[:3]] + ids[3:]
+    else:
+        assert read_table(path).columns[0].values.tolist() == ids
+
+
+def test_a_value_that_could_overflow_is_refused(model, tables, patients):
+    with pytest.raises(tk.RunError, match="over a million standard deviations"):
+        model.predict(tables(patients.assign(dose=1e9)))
+    with pytest.raises(tk.ArgumentError, match="no column 'dose'"):
+        model.predict(tables(patients.drop(columns="dose")))
+
+
+def test_a_foreign_model_takes_columns_in_order(tables, patients, tmp_path):
+    x = patients[["income", "dose", "cost"]]
+    forest = RandomForestClassifier(3, max_depth=3, random_state=0).fit(x.values, patients["ill"])
+    exported = skl2onnx.to_onnx(forest, x.to_numpy(np.float32)[:1])
+    (tmp_path / "forest.onnx").write_bytes(exported.SerializeToString())
+    parts = patients[["id", "income"]], patients[["id", "dose", "cost", "grade"]][::-1]
+    with pytest.raises(tk.ArgumentError, match="takes 3 values a row, and the tables have 4"):
+        tk.learn.predict(tables(*parts, id="id"), ("c", "forest.onnx"), to="a")
+    data = tables(*parts, id="id", exclude="grade", shares=True)
+    ours = tk.learn.predict(data, ("c", "forest.onnx"), to="a")
+    assert ours["prediction"].tolist() == forest.predict(x.values).tolist()
+    expected = forest.predict_proba(x.values)[:, 1]
+    np.testing.assert_allclose(ours["probability_yes"], expected, atol=1e-6)
+
+
+def test_a_foreign_model_with_named_inputs(tables, patients, tmp_path):
+    from sklearn.compose import make_column_transformer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    x = patients[["dose", "income"]].astype(np.float32)
+    steps = make_column_transformer((StandardScaler(), list(x))), LinearRegression()
+    line = make_pipeline(*steps).fit(x, patients["cost"])
+    (tmp_path / "line.onnx").write_bytes(skl2onnx.to_onnx(line, x[:1]).SerializeToString())
+    ours = tk.learn.predict(tables(patients), ("a", "line.onnx"))
+    np.testing.assert_allclose(ours["prediction"], line.predict(x), rtol=1e-4)
+    with pytest.raises(tk.StorageError, match="line 2, column 'dose': the cell is blank"):
+        tk.learn.predict(tables(patients.assign(dose=patients["age"])), ("a", "line.onnx"))
+
+
+def test_a_file_that_was_edited_is_not_taken_for_ours(model, tmp_path):
+    path = tmp_path / "model.onnx"
+    assert learned.from_onnx(path, "model.onnx")
+    edited = onnx.load(path)
+    edited.graph.node[1].op_type = "Add"
+    onnx.save(edited, path)
+    assert learned.from_onnx(path, "model.onnx") is None
+
+
+@pytest.mark.parametrize("name", ["line_v1.onnx", "line_v1.secret"])
+def test_models_of_the_first_release_still_load(name, tables, tmp_path):
+    for path in GOLDEN.glob(name + "*"):
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    ours = tk.learn.predict(tables("kind,x\nb,10\na,\n", shares=True), ("a", name))
+    # y = 2x + 5 * (kind == "b") + 1, and the mean of x was 19.5.
+    np.testing.assert_allclose(ours["prediction"], [26, 40], atol=1e-6)
