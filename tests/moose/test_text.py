@@ -72,6 +72,11 @@ def test_any_text_survives_in_strings_and_roles():
     assert parse(write(program)).operation("constant_0").attrs["value"] == text
 
 
+def test_a_constant_is_written_as_it_is_whatever_its_signature_says():
+    line = "y = Constant{value = HostFloat64Tensor([[0.5]])}: () -> Shape<Host> () @Host(a)\n"
+    assert write(parse(line)) == line
+
+
 def constant(value):
     return f"y = Constant{{value = {value}}}: () -> Tensor<Float64> () @Host(a)"
 

@@ -79,7 +79,7 @@ def _attribute(op: Operation, name: str) -> str:
         return _value(value[0] if alone else value)
     if not isinstance(value, np.ndarray):
         return _value(value)
-    if op.return_type == types.ShapeType():
+    if op.return_type == types.ShapeType() and (value.ndim, value.dtype) == (1, np.int64):
         return f"HostShape({value.tolist()})"
     maker = next(name for name, dtype in TENSORS.items() if dtype.storage == value.dtype)
     listed = (value.astype(np.uint8) if value.dtype == bool else value).tolist()
