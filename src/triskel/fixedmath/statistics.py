@@ -12,6 +12,8 @@ from triskel.fixedmath.scaling import scale
 from triskel.protocols.script import Ring
 from triskel.protocols.shares import Share
 
+_FLOAT_BITS = 51
+
 
 def _scaled(x: Real, factor: float, out: Fixed) -> Pending:
     return scale(x.pending(out.frac), Known.of(x.share.trio.script, factor), out)
@@ -23,25 +25,50 @@ def mean(x: Real, axis: Any) -> Pending:
     whole = min(x.type.whole + (n - 1).bit_length(), ROOM - 1 - x.type.frac)
     ring = ring_for(whole + x.type.frac, x.type.ring)
     summed = Real(total(moved(x.share, ring), axis), replace(x.type, ring=ring.bits, whole=whole))
-    return _scaled(summed, 1 / n, x.type)
+    result = _scaled(summed, 1 / n, x.type)
+    # In a type that is finer than a float's 1 / n, divide what is left over again.
+    for _ in range(x.bound // _FLOAT_BITS if n & n - 1 else 0):
+        first = result.settle(x.type)
+        rest = Real(summed.share - moved(first, ring) * n, summed.type)
+        better = first + _scaled(rest, 1 / n, x.type).settle(x.type)
+        result = Real(better, x.type).pending(x.type.frac)
+    return result
 
 
 def spread(x: Real, axis: Any, ddof: int, *, root: bool) -> Share:
     """The variance, or with `root` the standard deviation, with the axes kept."""
     out, n = x.type, count(axis, x.share.shape)
-    whole = min((1 + root) * out.whole + n.bit_length(), ROOM - 1 - 2 * out.frac)
+    needed = (1 + root) * out.whole + n.bit_length()
+    whole = min(needed, ROOM - 1 - 2 * out.frac)
     ring = ring_for(whole + 2 * out.frac + 1, out.ring)
     deviation = moved(x.share - mean(x, axis).settle(out), ring)
-    squares = times(deviation, deviation, 0, whole + 2 * out.frac)
     # A root magnifies what a small variance loses, so for one the sum keeps its low bits.
     frac = max(out.frac, min(2 * out.frac, ROOM - 3 - whole)) if root else out.frac
     working = replace(out, ring=ring.bits, whole=whole, frac=frac)
-    pending = Pending(total(squares.parts, axis), 1 + 2 * out.frac - frac, squares.bound)
-    summed, factor = Real(pending.settle(working), working), 1 / max(n - ddof, 1)
+
+    def squared(shift: int) -> Share:
+        y = Pending(deviation.parts, shift, x.bound + 1, deviation).settle(working)
+        squares = times(y, y, 2 * out.frac - frac, whole + 2 * out.frac)
+        return replace(squares, parts=total(squares.parts, axis)).settle(working)
+
+    # If no ring holds the largest sum, scale the deviations down, and then back up by one stride
+    # at a time for as long as the sum stays small.
+    stride = max(1, (whole - 2 - n.bit_length()) // 2)
+    strides = (needed - whole) // (2 * stride) + 1 if needed > whole else 0
+    summed, stopped = squared(strides * stride), []
+    for left in reversed(range(strides)):
+        small = order.is_negative(summed.plus(-(1 << whole + frac - 2 * stride - 1)), working)
+        summed = order.where(small, squared(left * stride), summed)
+        stopped.append(small.plus(1))
+
+    value, factor = Real(summed, working), 1 / max(n - ddof, 1)
     if root:
-        working = replace(out, ring=ring.bits, whole=whole // 2 + 1)
-        summed, factor = Real(powers.root(summed, working), working), math.sqrt(factor)
-    return _scaled(summed, factor, out).settle(out)
+        roots = replace(out, ring=ring.bits, whole=whole // 2 + 1)
+        value, factor = Real(powers.root(value, roots), roots), math.sqrt(factor)
+    result = _scaled(value, factor, out).settle(out)
+    for bit in stopped:
+        result = order.where(bit, result << (2 - root) * stride, result)
+    return result
 
 
 def softmax(x: Real, keep: Share | None, axis: Any, *, log: bool) -> Share:
