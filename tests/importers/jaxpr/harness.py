@@ -45,16 +45,16 @@ def computation(fn, arrays, dtype=FIXED, place=joint, wrap=tk.from_jax):
     return tk.computation(body), dict(zip(annotations, arrays, strict=True))
 
 
-def _outputs(result):
+def outputs_of(result):
     return [np.asarray(result[f"output_{i}"]) for i in range(len(result))]
 
 
 def rehearsed(fn, *arrays, **options):
-    return _outputs(tk.rehearse(*computation(fn, arrays, **options)).check())
+    return outputs_of(tk.rehearse(*computation(fn, arrays, **options)).check())
 
 
 def on_shares(fn, *arrays, **options):
-    return _outputs(tk.LocalRuntime().evaluate_computation(*computation(fn, arrays, **options)))
+    return outputs_of(tk.LocalRuntime().evaluate_computation(*computation(fn, arrays, **options)))
 
 
 def on_host(fn, *arrays):

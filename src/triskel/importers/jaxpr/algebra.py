@@ -10,16 +10,22 @@ from typing import Any
 import numpy as np
 
 from triskel import dtypes
-from triskel.dtypes import DType
+from triskel.compiler.huge import threshold
+from triskel.dtypes import DType, Fixed
 from triskel.graph.node import Node, Origin, Placement
 from triskel.graph.ops import OPS
 from triskel.importers.jaxpr.builder import Builder, scalar, unshaped
 from triskel.importers.jaxpr.curves import Curves
 from triskel.importers.jaxpr.moments import Moments
 
+_NEVER_MASKED = {"matmul", "sum", "mean", "max", "min", "exp", "softplus", "softmax"}
+
 
 class Algebra(Builder):
     """Each method takes nodes that broadcast together, and gives one that broadcasts likewise."""
+
+    #: Whether an infinity that `where` is given stands for "undefined", and not for a mask.
+    guarding = False
 
     def __init__(self, placement: Placement, real: DType, origin: Origin) -> None:
         super().__init__(placement, real, origin)
@@ -125,7 +131,7 @@ class Algebra(Builder):
             return self.op(op, x)
         if op in ("sqrt", "rsqrt") and (root := self.moments.root(op, x)):
             return root
-        if op == "abs" and (total := _total(x)) and total.args[0].op == "exp":
+        if op == "abs" and _sums_exponentials(x):
             return x
         if op == "negative" and x.op == "negative":
             return x.args[0]
@@ -147,13 +153,16 @@ class Algebra(Builder):
         if scalar(bit) is not None or x is y:
             return x if scalar(bit) else y
         if self.step and not (bit.public and x.public and y.public):
-            x, y = self._without_nan(x), self._without_nan(y)
+            x, y = self._defined(x), self._defined(y)
         return self.op("where", bit, x, y)
 
-    def _without_nan(self, x: Node) -> Node:
-        if x.value is None or not np.isnan(x.value).any():
+    def _defined(self, x: Node) -> Node:
+        """NaN becomes 0. A guard's infinity becomes an overflow, which counts only if chosen."""
+        if x.value is None or np.isfinite(x.value).all():
             return x
-        return self.constant(np.where(np.isnan(x.value), 0, x.value))
+        assert isinstance(self.real, Fixed)
+        far = 2 * threshold(self.real) if self.guarding else math.inf
+        return self.constant(np.nan_to_num(x.value, posinf=far, neginf=-far))
 
     def extreme(self, op: str, x: Node, y: Node) -> Node:
         """`maximum` or `minimum`."""
@@ -169,6 +178,11 @@ class Algebra(Builder):
     def compare(self, op: str, x: Node, y: Node) -> Node:
         if x is y and not x.dtype.is_float:
             return self.constant(op in ("equal", "less_equal"))
+        if op == "less_equal" and scalar(x) == 0 and self.rounds(y) and _sums_exponentials(y):
+            return self.constant(True)
+        for number, other in ((x, y), (y, x)):
+            if scalar(other) in (math.inf, -math.inf) and self.rounds(number) and _finite(number):
+                return self.op(op, *(other if arg is other else 0.0 for arg in (x, y)))
         if self.rounds(x, y) and op in ("less", "less_equal"):
             x, y = self._nudged(x, op != "less"), self._nudged(y, op == "less")
         return self.op(op, x, y)
@@ -259,6 +273,20 @@ def _total(x: Node) -> Node | None:
     inner = unshaped(x)
     is_ours = inner.op == "sum" and inner.attrs["keepdims"] and type(inner.attrs["axis"]) is tuple
     return inner if is_ours and inner.args[0].shape is not None else None
+
+
+def _sums_exponentials(x: Node) -> bool:
+    total = _total(x)
+    return total is not None and total.args[0].op == "exp"
+
+
+def _finite(x: Node, depth: int = 6) -> bool:
+    """Whether x plainly holds no infinite mask. If it may, the compiler's own pass decides."""
+    if x.public:
+        return x.value is not None and bool(np.isfinite(x.value).all())
+    if not x.dtype.is_fixedpoint or x.op in _NEVER_MASKED:
+        return True
+    return depth > 0 and all(_finite(arg, depth - 1) for arg in x.args)
 
 
 def _lined_up(placed: Node, reduced: Node) -> bool:

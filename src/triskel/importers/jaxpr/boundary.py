@@ -1,6 +1,7 @@
 """Where expressions become a JAX function's arguments, and its results become expressions."""
 
 import functools
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from triskel import dtypes
 from triskel.dtypes import DType
-from triskel.errors import ArgumentTypeError
+from triskel.errors import ArgumentTypeError, TraceError
 from triskel.graph import build
 from triskel.graph.node import Node, ancestors
 from triskel.graph.ops import REAL, TENSOR
@@ -21,6 +22,7 @@ from triskel.language.emit import Site, Where
 from triskel.language.expression import Expression
 
 _DEFAULT = dtypes.fixed(13, 18)
+_NOT_GIVEN = "The JAX function uses an expression that it was not given. Pass it as an argument."
 
 
 def from_jax(
@@ -41,7 +43,7 @@ def from_jax(
         raise ArgumentTypeError(f"`from_jax` takes a function, not a {type(fn).__name__}.")
     if dtype is not None and not (isinstance(dtype, DType) and dtype.kind in REAL):
         raise ArgumentTypeError(
-            f"`dtype` stands for JAX's floats, so it is a type such as fixed(13, 18), not {dtype!r}."
+            f"`dtype` stands for JAX's floats, so it is fixed(i, f) or a float, not {dtype!r}."
         )
 
     @functools.wraps(fn, updated=())
@@ -56,17 +58,21 @@ class _Call:
 
     def __init__(self, fn: Callable[..., Any], site: Site, arguments: Any) -> None:
         self._fn, self._site = fn, site
-        self._leaves, self._tree = jax.tree.flatten(arguments)
-        self._given = [x for x in self._leaves if _is_traced(x)]
+        self._arguments = arguments
+        self._given = [x for x in jax.tree.leaves(arguments) if _is_traced(x)]
         self._returned: Any = None
 
     def _on_arrays(self, *arrays: Any) -> list[Any]:
-        args, kwargs = self._tree.unflatten(_replaced(self._leaves, _is_traced, arrays))
-        self._returned = leaves, _ = jax.tree.flatten(self._fn(*args, **kwargs))
+        args, kwargs = _replaced(self._arguments, _is_traced, arrays)
+        try:
+            self._returned = self._fn(*args, **kwargs)
+        except (TypeError, TraceError) as error:
+            if not _came_from_an_expression(error):
+                raise
+            raise self._site.refuse(_NOT_GIVEN) from error
+        leaves = jax.tree.leaves(self._returned)
         if any(isinstance(leaf, Expression) for leaf in leaves):
-            raise self._site.refuse(
-                "The JAX function uses an expression that it was not given. Pass it as an argument."
-            )
+            raise self._site.refuse(_NOT_GIVEN)
         return [leaf for leaf in leaves if is_array(leaf)]
 
     def results(self, dtype: DType | None) -> Any:
@@ -89,8 +95,7 @@ class _Call:
         ]
         for node in ancestors(results):
             build.check_runnable(node)
-        leaves, tree = self._returned
-        return tree.unflatten(_replaced(leaves, is_array, [Expression(x) for x in results]))
+        return _replaced(self._returned, is_array, [Expression(x) for x in results])
 
     def _operand(self, leaf: Any) -> Operand:
         if not isinstance(leaf, Expression):
@@ -129,10 +134,17 @@ def _real_type(site: Site, nodes: Sequence[Node], chosen: DType | None) -> DType
     return found.pop() if found else _DEFAULT if shared else dtypes.float64
 
 
+def _came_from_an_expression(error: Exception) -> bool:
+    """Whether one of an expression's methods raised it, or JAX did on meeting an expression."""
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = {frame.f_globals.get("__name__") for frame, _ in frames}
+    return Expression.__module__ in modules or Expression.__name__ in str(error)
+
+
 def _is_traced(leaf: Any) -> bool:
     return isinstance(leaf, Expression) or is_array(leaf)
 
 
-def _replaced(leaves: list[Any], chosen: Callable[[Any], bool], new: Sequence[Any]) -> list[Any]:
+def _replaced(tree: Any, chosen: Callable[[Any], bool], new: Sequence[Any]) -> Any:
     supply = iter(new)
-    return [next(supply) if chosen(leaf) else leaf for leaf in leaves]
+    return jax.tree.map(lambda leaf: next(supply) if chosen(leaf) else leaf, tree)

@@ -66,7 +66,7 @@ class Builder:
         )
         array = np.asarray(array, dtype.storage, order="C").view()
         array.flags.writeable = False
-        name = hashlib.sha256(array).digest() if 0 < array.size <= _COMPARED else id(array)
+        name = hashlib.sha256(array.data).digest() if 0 < array.size <= _COMPARED else id(array)
         key = (name, array.shape, dtype)
         if key not in self._made:
             self._made[key] = self.make("constant", value=array, dtype=dtype)
@@ -97,7 +97,7 @@ class Builder:
         else:
             first = nodes[0] if nodes else self.constant(given[data.index(True)])
             dtype = first.dtype
-            if dtype.kind in REAL and op not in ("cast", "bitcast"):
+            if dtype.kind in REAL and op not in ("cast", "bitcast", "broadcast_to"):
                 public = all(x.public for x in given if type(x) is Node)
                 dtype = dtypes.float64 if public else self.real
         return tuple(

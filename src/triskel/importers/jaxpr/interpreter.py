@@ -11,7 +11,7 @@ from triskel.graph.node import Node, Shape
 from triskel.importers.jaxpr import values
 from triskel.importers.jaxpr.algebra import Algebra
 from triskel.importers.jaxpr.builder import Unsupported
-from triskel.importers.jaxpr.lines import origin_of
+from triskel.importers.jaxpr.lines import checks_a_domain, origin_of
 from triskel.importers.jaxpr.values import Refused, Value
 
 
@@ -78,22 +78,22 @@ class Interpreter(Algebra):
     depth = 0
 
     def run(self, program: Jaxpr | ClosedJaxpr, args: Sequence[Value]) -> list[Value]:
-        jaxpr, consts = (program, []) if type(program) is Jaxpr else _opened(program)
-        outer = self.origin
+        jaxpr, consts = _opened(program)
+        outer, guarding = self.origin, self.guarding
         scope: dict[Any, Value] = dict(zip(jaxpr.invars, args, strict=True))
         for var, const in zip(jaxpr.constvars, consts, strict=True):
             scope[var] = values.from_array(self, const, var.aval.dtype)
 
         def read(var: Any) -> Value:
-            if isinstance(var, Literal):
-                return values.from_array(self, var.val, var.aval.dtype)
-            return scope[var]
+            literal = isinstance(var, Literal)
+            return values.from_array(self, var.val, var.aval.dtype) if literal else scope[var]
 
         for eqn in jaxpr.eqns:
             self.origin = origin_of(eqn, outer)
+            self.guarding = guarding or checks_a_domain(eqn)
             results = self._equation(eqn, [read(var) for var in eqn.invars])
             scope.update(zip(eqn.outvars, results, strict=True))
-        self.origin = outer
+        self.origin, self.guarding = outer, guarding
         return [read(var) for var in jaxpr.outvars]
 
     def call(self, fn: Callable[..., Any], avals: Sequence[Any], args: Sequence[Node]) -> Any:
@@ -139,8 +139,8 @@ class Interpreter(Algebra):
         return [self.shrunk(x) if isinstance(x, Node) else x for x in results]
 
 
-def _opened(program: Any) -> tuple[Jaxpr, Sequence[Any]]:
-    return program.jaxpr, program.consts
+def _opened(program: Any) -> tuple[Any, Sequence[Any]]:
+    return (program.jaxpr, program.consts) if isinstance(program, ClosedJaxpr) else (program, [])
 
 
 def _is_narrow(e: Equation) -> bool:

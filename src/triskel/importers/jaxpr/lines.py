@@ -21,10 +21,22 @@ def is_users(file: str) -> bool:
 
 
 def origin_of(eqn: JaxprEqn, outer: Origin) -> Origin:
-    """The innermost line outside any library, or else `outer`, which called the equation's `jit`."""
+    """The innermost line outside any library, or else `outer`, which made the call around it."""
     traceback = eqn.source_info.traceback
     if traceback is not None:
         for code, instruction in zip(*traceback.raw_frames(), strict=True):
             if is_users(code.co_filename):
                 return Origin(code.co_filename, traceback.code_addr2line(code, instruction))
     return outer
+
+
+def checks_a_domain(eqn: JaxprEqn) -> bool:
+    """Whether it is from the part of JAX that gives an infinity for an argument out of range."""
+    codes = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else []
+    return any(_has_domains(code.co_filename) for code in codes)
+
+
+@functools.cache
+def _has_domains(file: str) -> bool:
+    path = Path(file)
+    return "jax" in path.parts and (path.parent.name == "stats" or path.stem == "linalg")

@@ -67,5 +67,5 @@ def to_array(value: Value, aval: Any) -> Any:
     array = np.broadcast_to(np.asarray(known(value)), aval.shape)
     if is_key(aval.dtype):
         words = np.stack([array >> np.uint64(32), array], axis=-1).astype(np.uint32)
-        return jax.random.wrap_key_data(words, impl="threefry2x32")
+        return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
     return array.astype(aval.dtype)

@@ -9,7 +9,7 @@ from jax import lax
 
 from triskel import dtypes
 from triskel.graph.node import Node
-from triskel.importers.jaxpr.builder import Unsupported, scalar, unshaped
+from triskel.importers.jaxpr.builder import Unsupported, scalar
 from triskel.importers.jaxpr.interpreter import Equation, Interpreter, rule
 from triskel.importers.jaxpr.rules import integers
 from triskel.importers.jaxpr.values import is_float
@@ -79,10 +79,8 @@ def _pow(b: Interpreter, e: Equation, x: Node, y: Node) -> Node:
 
 
 def _is_finite(b: Interpreter, e: Equation, x: Node) -> Node:
-    """The compiler settles these comparisons, knowing which entries are masks."""
-    if b.rounds(x) and unshaped(x).op == "max":
-        return b.constant(True)
-    return b.op("and", b.op("less", -math.inf, x), b.op("less", x, math.inf))
+    low, high = b.constant(-math.inf), b.constant(math.inf)
+    return b.logic("and", b.compare("less", low, x), b.compare("less", x, high))
 
 
 def _select(b: Interpreter, e: Equation, which: Node, *cases: Node) -> Node:

@@ -186,6 +186,8 @@ class _Slices:
 
 def _picked(b: Interpreter, hot: Node, x: Node) -> Node:
     """hot @ x, for bits."""
+    if hot.dims[-1] == 1:
+        return b.op("where", hot, x, 0)
     if x.dtype.is_boolean:
         return b.op("less", 0, _picked(b, hot, b.cast(x, dtypes.int32)))
     dtype = b.real if x.dtype.is_float else x.dtype

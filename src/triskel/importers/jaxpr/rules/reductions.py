@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -59,7 +60,12 @@ def _cumsum(b: Interpreter, e: Equation, x: Node) -> Node:
     return b.slice(total, axis, None, None, step)
 
 
-_RUNNING = {"cumprod": lax.mul, "cummax": lax.max, "cummin": lax.min, "cumlogsumexp": jnp.logaddexp}
+_RUNNING: dict[str, Any] = {
+    "cumprod": lax.mul,
+    "cummax": lax.max,
+    "cummin": lax.min,
+    "cumlogsumexp": jnp.logaddexp,
+}
 
 
 @rule(*_RUNNING, lazy=True, folds=False)

@@ -27,7 +27,7 @@ def _atan_terms(bits: int) -> list[float]:
         return np.arctan(t) / t
 
     series = Chebyshev.interpolate(ratio, math.ceil(bits / _BITS_A_TERM))
-    return series.convert(kind=Polynomial).coef.tolist()
+    return np.asarray(series.convert(kind=Polynomial).coef, float).tolist()
 
 
 def _atan2(y: Array, x: Array, *, bits: int) -> Array:
