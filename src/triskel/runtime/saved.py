@@ -7,6 +7,7 @@ succeeded. So if a player stops between the two, the others' files show which sa
 
 from __future__ import annotations
 
+import hashlib
 import math
 import secrets
 from collections.abc import Generator, Mapping
@@ -48,6 +49,10 @@ class Save(NamedTuple):
     #: The player's two arrays of little-endian words.
     words: list[bytes]
 
+    def checksum(self) -> bytes:
+        """Shares look like noise, so nothing else would show that a byte of one had changed."""
+        return hashlib.sha256(msgpack.packb(self)).digest()
+
 
 def _file(key: str, host: str) -> str:
     return f"{key}.{host}.share"
@@ -70,7 +75,7 @@ def _read(storage: Storage, key: str, host: str) -> list[Save | None]:
             case {"format": "triskel shares", "version": int(version)} if version > VERSION:
                 raise SharesError(f"{name!r} is from a newer release. Upgrade Triskel on {host!r}.")
             case {"format": "triskel shares", "version": 1, "saves": [current, staged]}:
-                return [save and _parse(save) for save in (current, staged)]
+                return [None if save is None else _parse(save) for save in (current, staged)]
     except TriskelError:
         raise
     except (ValueError, TypeError, KeyError, msgpack.UnpackException):
@@ -79,7 +84,9 @@ def _read(storage: Storage, key: str, host: str) -> list[Save | None]:
 
 
 def _parse(fields: dict[str, Any]) -> Save:
-    save = Save(**fields)
+    save = Save(*(fields[name] for name in Save._fields))
+    if fields["sha256"] != save.checksum():
+        raise ValueError
     size = math.prod(save.shape) * Ring(save.dtype[1]).word // 8 if len(save.dtype) == 4 else -1
     if list(map(type, save)) != [bytes, dict, int, dict, list, list, list]:
         raise ValueError
@@ -89,7 +96,7 @@ def _parse(fields: dict[str, Any]) -> Save:
 
 
 def _write(storage: Storage, key: str, host: str, *saves: Save | None) -> None:
-    stored = [save and save._asdict() for save in saves]
+    stored = [save and {**save._asdict(), "sha256": save.checksum()} for save in saves]
     data = msgpack.packb({"format": _FORMAT, "version": VERSION, "saves": stored})
     storage.save_bytes(_file(key, host), data)
 

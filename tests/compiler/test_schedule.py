@@ -1,0 +1,70 @@
+"""Which steps share a round, and what a loop costs to plan."""
+
+import numpy as np
+from protocols.parties import Unwatched
+from three_parties import on_shares
+
+import triskel as tk
+from triskel.compiler.cost import predict
+from triskel.compiler.passes import prepare
+from triskel.compiler.stages import Stage
+
+X = np.ones((10, 3))
+
+
+def graph_of(function):
+    return on_shares(function, X)[0].trace()
+
+
+def rounds(function):
+    return predict(prepare(graph_of(function))).rounds
+
+
+def test_independent_ops_share_their_rounds_and_frames():
+    def ten(x):
+        return tuple(x[i] * x[i] for i in range(10))
+
+    frames = []
+    for function in (ten, lambda x: x * x):
+        runtime = Unwatched()
+        runtime.evaluate_computation(*on_shares(function, X))
+        frames.append(sorted(frame[:2] for frame in runtime.frames))
+    assert frames[0] == frames[1]
+    assert rounds(ten) == rounds(lambda x: x * x)
+    assert rounds(lambda x: (tk.log(x), tk.relu(x), x * x)) == rounds(lambda x: tk.log(x))
+
+
+def test_the_dealer_never_waits_for_the_others():
+    runtime = Unwatched()
+    runtime.evaluate_computation(*on_shares(lambda x: tk.softmax(x * x) / tk.sqrt(x), X))
+    assert {receiver for _, receiver, _ in runtime.frames} == {"clinic", "lab"}
+
+
+def test_a_plan_is_the_same_size_for_any_number_of_turns():
+    def training(turns):
+        return lambda x: tk.loop(turns, lambda i, w: w - tk.sigmoid(x @ w) @ x / (i + 1), x[0])
+
+    def size(turns):
+        plan = Stage(graph_of(training(turns)), watched=False).plan
+        return [(len(inner.block.steps), len(inner.rounds)) for inner in plan.walk()]
+
+    assert size(3) == size(10**9)
+    three, four, many = (rounds(training(turns)) for turns in (3, 4, 10**9))
+    assert many == three + (four - three) * (10**9 - 3)
+
+
+def test_what_no_turn_changes_is_done_once():
+    def sent(function):
+        return sum(predict(prepare(graph_of(function))).links.values())
+
+    assert sent(lambda x: tk.loop(50, lambda _, y: y + tk.exp(x), x)) == sent(lambda x: tk.exp(x))
+
+
+def test_plans_have_one_digest_only_if_they_are_the_same():
+    def digest(factor):
+        def scaled(x):
+            return tk.loop(2, lambda _, y: tk.tanh(y * factor), x)
+
+        return Stage(graph_of(scaled), watched=False).digest
+
+    assert digest(0.3) == digest(0.3) != digest(0.3001)
