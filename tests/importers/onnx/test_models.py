@@ -1,20 +1,18 @@
 """Models from the real converters, on shares, against onnxruntime."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from importers.onnx import zoo
-from importers.onnx.running import run
-
-onnxruntime.set_default_logger_severity(3)
+from importers.onnx.running import reference, run
 
 
 @pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
 @pytest.mark.parametrize("name", zoo.NAMES)
 def test_a_model_matches_onnxruntime(name, private):
     data, inputs = zoo.model(name)
-    wanted = onnxruntime.InferenceSession(data).run(None, inputs)
-    outputs, model, _ = run(data, inputs, private=private, missing=name.endswith("gaps"))
+    wanted = reference(data, inputs)
+    gaps = name.endswith("gaps")
+    outputs, model = run(data, inputs, private=private, shares=private, missing=gaps)
     for got, want in zip(outputs, wanted, strict=True):
         if isinstance(want, list):  # A ZipMap's dictionaries.
             want = np.array([[row[label] for label in model.classes] for row in want])

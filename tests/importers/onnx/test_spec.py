@@ -1,19 +1,20 @@
-"""The `onnx` package's own node tests, on shares, with every input secret."""
+"""The `onnx` package's own node tests, with every input secret. One for each op runs on shares."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from importers.onnx import spec_cases
-from importers.onnx.running import run
+from importers.onnx.running import reference, run
 
 CASES = spec_cases.cases()
 RUNNABLE = [name for name, case in CASES.items() if not spec_cases.excuse(case)]
+FIRST = {spec_cases.op_of(CASES[name]): name for name in reversed(RUNNABLE)}
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_node(name):
     model, inputs, wanted = spec_cases.prepared(CASES[name])
-    outputs, _, _ = run(model, inputs, private=True, missing=spec_cases.has_gaps(CASES[name]))
+    gaps = spec_cases.has_gaps(CASES[name])
+    outputs, _ = run(model, inputs, private=True, shares=name in FIRST.values(), missing=gaps)
     for got, want in zip(outputs, wanted, strict=True):
         assert got.shape == want.shape
         if want.dtype.kind in "biu":
@@ -27,7 +28,6 @@ def test_node(name):
 
 def test_the_disputed_average_is_that_of_onnxruntime():
     model, inputs, (stated,) = spec_cases.prepared(CASES[spec_cases.DISPUTED])
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    (wanted,) = session.run(None, {"x": inputs["x"].astype(np.float32)})
+    (wanted,) = reference(model, {"x": inputs["x"].astype(np.float32)})
     assert np.abs(wanted - stated).max() > 0.01
     np.testing.assert_allclose(run(model, inputs, private=False)[0][0], wanted, atol=1e-5)

@@ -45,6 +45,9 @@ def table(name):
     if name == "grades":
         x, y = table("counts")
         return x + 3, y
+    if name == "incomes":  # Columns in their own units, which meet tiny weights.
+        x, y = table("wine")
+        return x[:, [0, 6, 12]] * np.float32([1e4, 1e3, 1e2]), y
     if name == "gaps":
         x, y = table("wine")
         return np.where(np.random.default_rng(0).random(x.shape) < 0.15, np.nan, x), y
@@ -87,6 +90,9 @@ NET = {"hidden_layer_sizes": (12, 8), "max_iter": 30, "random_state": 0, "solver
 FITTED = {
     "linear_regression": ("diabetes", linear_model.LinearRegression()),
     "ridge_of_three_targets": ("linnerud", linear_model.Ridge()),
+    "large_columns": ("incomes", linear_model.LinearRegression()),
+    "large_columns_scaled": ("incomes", scaled(logistic())),
+    "large_columns_min_max": ("incomes", make_pipeline(preprocessing.MinMaxScaler(), logistic())),
     "poisson": ("diabetes", linear_model.PoissonRegressor(alpha=1e-3)),
     "logistic_binary": ("breast_cancer", scaled(logistic())),
     "logistic_named_classes": ("species", logistic()),

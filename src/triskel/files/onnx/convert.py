@@ -203,6 +203,7 @@ class _Converter:
         """An op as increasing functions of each column, if it is that."""
         if step.op == "Cast" and step.settings["to"] == "float64":
             return []
+        operands: list[tuple[Any, int | None]]
         if step.op == "Scaler":
             named = {"offset": np.subtract, "scale": np.multiply}
             operands = [(named[name], number) for name, number in step.weights.items()]

@@ -1,9 +1,9 @@
 """Tree ensembles as tables of tests and leaves.
 
-There are two layouts. In *levels*, the tests of all trees stand level by level, and the next level holds first
-each test's "yes" child and then each one's "no" child. An owner pads its trees to full depth, so
-that this order says nothing. Where that would swell lopsided trees, it uses *paths*: each tree has
-the same number of tests and leaves, and a secret matrix says which tests lead to which leaf.
+There are two layouts. In *levels*, the tests of all trees stand level by level, and the next level
+holds first each test's "yes" child and then each one's "no" child. An owner pads its trees to full
+depth, so that this order says nothing. Where that would swell lopsided trees, it uses *paths*: each
+tree has as many tests and leaves as the next, and a secret matrix says which lead to which.
 """
 
 from dataclasses import dataclass
@@ -81,7 +81,9 @@ def tables(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings and the weights that take the place of a tree op's attributes."""
     given = {
-        name.removesuffix("_as_tensor"): x.read(None) if isinstance(x, Tensor) else np.array(x)
+        name.removesuffix("_as_tensor"): x.read(None)
+        if isinstance(x, Tensor) and x.read
+        else np.array(x)
         for name, x in found.items()
     }
     aggregate = settings.get("aggregate_function", "SUM")
@@ -211,7 +213,7 @@ def _arrange(forest: _Forest, pad: bool) -> tuple[np.ndarray, np.ndarray, dict[s
 def _paths(
     forest: _Forest, levels: list[np.ndarray], owners: list[np.ndarray], width: int
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    """`paths[tree, leaf, test]` is 1 where the way to the leaf says yes, and -1 where it says no."""
+    """`paths[tree, leaf, test]` is 1 where the way to the leaf says yes, and -1 where no."""
     count = len(forest.roots)
     _check_table(count * width, width)
     tests, leaves = np.zeros((count, width - 1), int), np.zeros((count, width), int)

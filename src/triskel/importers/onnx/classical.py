@@ -9,7 +9,7 @@ import numpy as np
 
 from triskel.files.onnx import trees
 from triskel.importers.onnx.reductions import lp_normalized, over
-from triskel.importers.onnx.table import Array, op, real, take
+from triskel.importers.onnx.table import Array, Lost, op, product, real, take
 
 _TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda scores: scores,
@@ -20,7 +20,11 @@ _TRANSFORMS: dict[str, Callable[[Array], Array]] = {
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
 
 op("Binarizer")(lambda x, threshold=0.0: (x > threshold).astype(x.dtype))
-op("Scaler")(lambda x, offset=0.0, scale=1.0: (real(x) - offset) * scale)
+
+
+@op("Scaler")
+def _scale(x: Array, *, offset: Array = 0.0, scale: Array = 1.0, lost: Lost | None = None) -> Array:
+    return product(jnp.multiply, real(x) - offset, scale, lost)
 
 
 def _rows(x: Array) -> Array:
@@ -102,11 +106,12 @@ def _regress(
     *,
     coefficients: Array,
     intercepts: Array = 0.0,
+    lost: Lost | None = None,
     post_transform: str = "NONE",
     targets: int = 1,
 ) -> Array:
-    scores = real(_rows(x)) @ coefficients.reshape(targets, -1).T + intercepts
-    return _TRANSFORMS[post_transform](scores)
+    scores = product(lambda x, w: x @ w.reshape(targets, -1).T, real(_rows(x)), coefficients, lost)
+    return _TRANSFORMS[post_transform](scores + intercepts)
 
 
 @op("LinearClassifier", gives=2, post_transform=_TRANSFORMS)
@@ -116,13 +121,18 @@ def _classify(
     coefficients: Array,
     labels: Array,
     intercepts: Array = 0.0,
+    lost: Lost | None = None,
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> tuple[Array, Array]:
     targets = coefficients.size // _rows(x).shape[1]
-    scores = _regress(x, coefficients=coefficients, intercepts=intercepts, targets=targets)
+    scores = _regress(
+        x, coefficients=coefficients, intercepts=intercepts, lost=lost, targets=targets
+    )
     if targets == 1 and len(labels) == 2:
-        scores = jnp.concatenate([-scores, scores], 1)
+        label, both = _classified(jnp.concatenate([-scores, scores], 1), labels, post_transform)
+        # The specification leaves the first class's score open; this is onnxruntime's.
+        return label, both + np.array([1, 0]) if post_transform == "NONE" else both
     return _classified(scores, labels, post_transform)
 
 

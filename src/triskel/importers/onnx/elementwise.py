@@ -1,6 +1,7 @@
 """Ops that work element by element."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from triskel.files.onnx.description import is_huge
-from triskel.importers.onnx.table import Array, is_known, is_real, library, op, real
+from triskel.importers.onnx.table import Array, is_known, is_real, library, op, product, real
 
 _UNARY = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Cosh", "Exp", "Expm1", "Floor")},
@@ -28,7 +29,6 @@ _FOLDED = {
     "LessOrEqual": "less_equal",
     "Max": "maximum",
     "Min": "minimum",
-    "Mul": "multiply",
     "Or": "logical_or",
     "Sub": "subtract",
     "Xor": "logical_xor",
@@ -51,6 +51,7 @@ for _op, _name in _FOLDED.items():
 op("Erf")(lambda x: jax.lax.erf(real(x)))
 op("Mean")(lambda *xs: sum(xs[1:], xs[0]) / len(xs))
 op("Mish")(lambda x: x * jnp.tanh(jax.nn.softplus(x)))
+op("Mul")(lambda x, y, *, lost=None: product(operator.mul, x, y, lost))
 op("PRelu")(lambda x, slope: jnp.where(x < 0, slope * x, x))
 op("Relu")(lambda x: jax.nn.relu(x))
 op("Sigmoid")(lambda x: jax.nn.sigmoid(x))

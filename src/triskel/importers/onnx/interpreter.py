@@ -1,7 +1,7 @@
 """A network as a JAX function."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,16 +16,27 @@ from triskel.importers.onnx import (  # noqa: F401 (they fill the table)
     shapes,
     windows,
 )
-from triskel.importers.onnx.table import OPS, Array, is_known, obstacles
-
-#: Arrays, by the numbers of the values that they belong to.
-Values = dict[Any, Array]
+from triskel.importers.onnx.table import OPS, Array, Lost, is_known, obstacles
 
 #: Ops that rearrange their first input (Concat, all), and so take its missing values along.
 _MOVES = {"ArrayFeatureExtractor", "Concat", "Flatten", "Gather", "Reshape", "Slice", "Split"}
 _MOVES |= {"Squeeze", "Transpose", "Unsqueeze"}
 #: Ops that leave a missing value missing, in its place.
 _KEEPS = {"Add", "Cast", "Div", "Mul", "Scaler", "Sub"}
+#: Ops after which data may still be in its own units, and so far from 1 in size.
+_UNSCALED = _MOVES | {"Add", "Cast", "Imputer", "Sub", "Where"}
+
+
+class Value(NamedTuple):
+    """An array, and what else its owner has worked out about it."""
+
+    array: Array
+    #: Where its values are missing. They stand as zeros.
+    gaps: Array = None
+    #: Its values' ranks among all float32 numbers, which trees compare exactly.
+    ranks: Array = None
+    #: What rounding a private weight to the type has lost, counted in steps.
+    lost: Array = None
 
 
 def check_supported(network: Network, label: str) -> None:
@@ -39,49 +50,52 @@ def check_supported(network: Network, label: str) -> None:
         )
 
 
-def evaluate(network: Network, values: Values, gaps: Values, ranks: Values) -> dict[str, Array]:
-    """The outputs by name.
-
-    Args:
-        network: The model.
-        values: Its inputs and its tensors, by their numbers.
-        gaps: For the inputs that may have missing values, where those are.
-        ranks: For the inputs that have them, the values' ranks among all float32 numbers.
-    """
-    values, gaps = dict(values), dict(gaps)
+def evaluate(network: Network, given: dict[int, Value], step_size: float) -> list[Array]:
+    """The outputs in order, from the inputs and the tensors by their numbers."""
+    values: dict[Any, Value] = {None: Value(None), **given}
+    unscaled: set[Any] = {port.value for port in network.inputs.values()}
     for position, step in enumerate(network.steps, 1):
-        inputs = [None if number is None else values[number] for number in step.inputs]
+        inputs = [values[number] for number in step.inputs]
+        weights = {name: values[number] for name, number in step.weights.items()}
+        raw = not unscaled.isdisjoint(step.inputs[:1])
+        if raw and step.op in _UNSCALED:
+            unscaled.update(step.outputs)
         try:
             with np.errstate(all="ignore"):
-                _advance(step, inputs, values, gaps, ranks)
+                results = _results(step, inputs, weights, step_size, raw)
         except TriskelError:
             raise
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            given = " and ".join(str(x.shape) for x in inputs[:4] if x is not None)
+            taken = " and ".join(str(x.array.shape) for x in inputs[:4] if x.array is not None)
             cause = ascii(str(error).partition("\n")[0][:300])[1:-1].rstrip(".")
             raise ShapeError(
-                f"Op {position} of the model, {step.op}, cannot take the shapes {given}: {cause}."
+                f"Op {position} of the model, {step.op}, cannot take the shapes {taken}: {cause}."
             ) from error
-    if any(gaps.get(port.value) is not None for port in network.outputs.values()):
+        values.update(results)
+    outputs = [values[port.value] for port in network.outputs.values()]
+    if any(x.gaps is not None for x in outputs):
         raise _unfilled("an output")
-    return {name: values[port.value] for name, port in network.outputs.items()}
+    return [x.array for x in outputs]
 
 
-def _advance(step: Step, inputs: list[Array], values: Values, gaps: Values, ranks: Values) -> None:
-    row, absent = OPS[step.op], [gaps.get(number) for number in step.inputs]
-    attributes = {name: values[number] for name, number in step.weights.items()} | step.settings
+def _results(
+    step: Step, inputs: list[Value], weights: dict[str, Value], step_size: float, raw: bool
+) -> dict[int, Value]:
+    row, arrays = OPS[step.op], [x.array for x in inputs]
+    factor = weights.get("scale") or weights.get("coefficients") or inputs[-1]
     supplied = {
         "opset": step.opset,
         "outputs": len(step.outputs),
-        "gaps": absent[0],
-        "ranks": ranks.get(step.inputs[0]),
+        "gaps": inputs[0].gaps,
+        "ranks": inputs[0].ranks,
+        "lost": Lost(factor.lost, step_size) if raw and factor.lost is not None else None,
     }
+    attributes = {name: x.array for name, x in weights.items()} | step.settings
     attributes |= {name: supplied[name] for name in supplied.keys() & row.parameters}
 
-    def run(inputs: list[Array]) -> dict[int, Array]:
-        given = list(inputs)
+    def run(*given: Array) -> dict[int, Array]:
         while given and given[-1] is None:
-            given.pop()
+            given = given[:-1]
         results = row.run(*given, **attributes)
         results = results if isinstance(results, tuple) else (results,)
         return {
@@ -90,20 +104,21 @@ def _advance(step: Step, inputs: list[Array], values: Values, gaps: Values, rank
             if number is not None
         }
 
-    values.update(results := run(inputs))
-    holes = [mask for mask in absent if mask is not None]
-    if not holes or "gaps" in row.parameters or step.op in ("Shape", "Size"):
-        return
-    if step.op == "Concat":
-        pairs = zip(inputs, absent, strict=True)
-        gaps.update(run([np.zeros(x.shape, bool) if mask is None else mask for x, mask in pairs]))
-    elif step.op in _MOVES and len(holes) == 1 and absent[0] is not None:
-        gaps.update(run([absent[0], *inputs[1:]]))
+    results, gaps = run(*arrays), {}
+    holes = [x.gaps for x in inputs if x.gaps is not None]
+    fills = step.op == "Where" and len(holes) == 1 and arrays[0] is inputs[2].gaps
+    if not holes or fills or "gaps" in row.parameters or step.op in ("Shape", "Size"):
+        pass
+    elif step.op == "Concat":
+        gaps = run(*(np.zeros(x.array.shape, bool) if x.gaps is None else x.gaps for x in inputs))
+    elif step.op in _MOVES and len(holes) == 1 and inputs[0].gaps is not None:
+        gaps = run(holes[0], *arrays[1:])
     elif step.op in _KEEPS and len(holes) == 1:
         ((number, y),), (mask,) = results.items(), holes
-        gaps[number] = mask if mask.shape == y.shape else mask | np.zeros(y.shape, bool)
-    elif not (step.op == "Where" and len(holes) == 1 and inputs[0] is absent[2]):
+        gaps = {number: mask if mask.shape == y.shape else mask | np.zeros(y.shape, bool)}
+    else:
         raise _unfilled(f"its op {step.op}")
+    return {number: Value(y, gaps.get(number)) for number, y in results.items()}
 
 
 def _unfilled(where: str) -> TraceError:

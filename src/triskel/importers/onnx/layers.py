@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from triskel.importers.onnx.table import Array, is_known, library, op, take
+from triskel.importers.onnx.table import Array, is_known, library, op, product, take
 
-op("MatMul")(lambda x, y: library(x, y).matmul(x, y))
+op("MatMul")(lambda x, y, *, lost=None: product(library(x, y).matmul, x, y, lost))
 op("Einsum")(lambda *xs, equation: jnp.einsum(equation.replace(" ", ""), *xs))
 
 

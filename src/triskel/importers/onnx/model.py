@@ -15,7 +15,7 @@ from triskel.files.onnx import convert, description
 from triskel.files.onnx.network import Network, Port, kind_of
 from triskel.graph.node import Node
 from triskel.importers.jaxpr import from_jax
-from triskel.importers.onnx.interpreter import Values, check_supported, evaluate
+from triskel.importers.onnx.interpreter import Value, check_supported, evaluate
 from triskel.language.emit import Site
 from triskel.language.expression import Expression
 from triskel.language.placements import HostPlacementExpression
@@ -23,6 +23,7 @@ from triskel.language.values import load
 
 #: The most precise type in the 64-bit ring that holds the squares of values in the thousands.
 DEFAULT_DTYPE = dtypes.fixed(21, 20)
+_SIGNS = dtypes.fixed(1, 0)
 
 
 class Model:
@@ -106,25 +107,31 @@ class Model:
         dtype = dtype or DEFAULT_DTYPE
         if not isinstance(dtype, Fixed):
             raise site.refuse(f"A model computes in a type such as fixed(21, 20), not {dtype!r}.")
-        given, gaps, ranks, known = {}, {}, {}, {}
+        if self._home and site.placement.kind != "replicated":
+            raise site.refuse(
+                f"On {site.placement.name!r}, the model's weights would be in the clear. "
+                "Call it inside a replicated placement."
+            )
+        given, known, step_size = {}, {}, 2.0**-dtype.frac
         for name, node in nodes.items():
             port = self._network.inputs[name]
             _check_shape(name, port, site.dims(node, "A model"), site)
-            forms = _prepared(node, port, dtype, missing, site)
-            given[port.value], gaps[port.value], ranks[port.value] = forms
+            given[port.value] = _prepared(node, port, dtype, missing, site)
         for number, tensor in self._network.tensors.items():
             if tensor.read is not None:
-                known[number] = tensor.read(dtype)
+                known[number] = Value(tensor.read(dtype))
             else:
                 given[number] = self._weight(number, dtype, site)
 
-        def forward(values: Values, gaps: Values, ranks: Values) -> list[Any]:
+        def forward(values: dict[int, Value]) -> list[Any]:
             try:
-                return list(evaluate(self._network, values | known, gaps, ranks).values())
+                return evaluate(self._network, values | known, step_size)
             except TraceError as error:
                 raise type(error)(f"{site.origin}: {error}") from error.__cause__
 
-        results = from_jax(forward, dtype=dtype)(*jax.tree.map(Expression, (given, gaps, ranks)))
+        # Of all that the hosts can work out, they share only what the model goes on to use.
+        with jax.enable_x64(True):
+            results = from_jax(forward, dtype=dtype)(jax.tree.map(Expression, given))
         return dict(zip(self._network.outputs, results, strict=True))
 
     def _by_name(self, inputs: tuple[Any, ...], site: Site) -> dict[str, Any]:
@@ -139,12 +146,18 @@ class Model:
             "Give them in this order, or as one dictionary with these keys."
         )
 
-    def _weight(self, number: int, dtype: Fixed, site: Site) -> Node:
+    def _weight(self, number: int, dtype: Fixed, site: Site) -> Value:
         assert self._home is not None
         (owner, key, digest), tensor = self._home, self._network.tensors[number]
         query = description.query(digest, number, dtype)
-        kind = dtype if tensor.dtype == "float64" else dtypes.from_numpy(tensor.dtype)
-        return load(key, query, kind, shape=tensor.shape, placement=owner).node
+        exact = load(key, query, tensor.dtype, shape=tensor.shape, placement=owner).node
+        if tensor.dtype != "float64":
+            return Value(exact)
+        home = Site(exact.placement, site.origin)
+        rounded = home.cast(exact, dtype)
+        lost = home.emit("sub", exact, home.cast(rounded, exact.dtype))
+        lost = home.emit("mul", lost, home.constant(2.0**dtype.frac, exact.dtype))
+        return Value(rounded, lost=home.cast(lost, dtype))
 
 
 def _check_shape(name: str, port: Port, shape: tuple[int, ...], site: Site) -> None:
@@ -156,23 +169,18 @@ def _check_shape(name: str, port: Port, shape: tuple[int, ...], site: Site) -> N
         )
 
 
-def _prepared(
-    node: Node, port: Port, dtype: Fixed, missing: bool, site: Site
-) -> tuple[Node, Node | None, Node | None]:
-    """An input in the type that the model computes in, where it has gaps, and its ranks.
-
-    The input's host works them out, and shares only those that the model goes on to use.
-    """
+def _prepared(node: Node, port: Port, dtype: Fixed, missing: bool, site: Site) -> Value:
+    """An input in the type that the model computes in, with its gaps and its ranks."""
     kind, gaps, ranks = kind_of(port.dtype), None, None
     if kind != "float64":
-        return site.cast(node, dtypes.from_numpy(kind)), None, None
+        return Value(site.cast(node, dtypes.from_numpy(kind)))
     if not node.dtype.is_float:
         if missing:
             raise site.refuse(
                 "With `missing=True`, give the model floats that are still on their host: "
                 f"a {node.dtype!r} holds no NaN."
             )
-        return site.cast(node, dtype), None, None
+        return Value(site.cast(node, dtype))
     home = site if node.public else Site(node.placement, site.origin)
     if port.dtype != "float64":
         node = home.cast(node, dtypes.float32)
@@ -180,8 +188,8 @@ def _prepared(
         gaps = home.emit("not_equal", node, node)
         node = home.emit("where", gaps, home.constant(0, node.dtype), node)
     if port.dtype == "float32":
-        # This cast refuses a NaN, whose bits would otherwise rank as a huge number.
-        sign = home.cast(home.emit("sign", node), dtypes.int32)
+        # Encoding refuses a NaN, whose bits would otherwise rank as a huge number.
+        sign = home.cast(home.cast(home.emit("sign", node), _SIGNS), dtypes.int32)
         size = home.emit("bitcast", home.emit("abs", node), dtype=dtypes.int32)
         ranks = home.emit("mul", sign, size)
-    return site.cast(node, dtype), gaps, ranks
+    return Value(site.cast(node, dtype), gaps, ranks)

@@ -1,6 +1,6 @@
 """Resizing, which takes a public weighted sum of neighbours along each axis in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from triskel.importers.onnx.shapes import checked
 from triskel.importers.onnx.table import Array, integers, known, op, take
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[..., np.ndarray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -28,7 +28,9 @@ def _sources(mode: str, old: int, new: int, scale: float, region: np.ndarray) ->
     if mode == "align_corners":
         return np.linspace(0, old - 1, new)
     if mode == "tf_crop_and_resize":
-        return (np.linspace(*region, new) if new > 1 else region.mean(keepdims=True)) * (old - 1)
+        return (
+            np.linspace(region[0], region[1], new) if new > 1 else region.mean(keepdims=True)
+        ) * (old - 1)
     if mode == "pytorch_half_pixel" and new == 1:
         return np.zeros(1)
     shift = (old - new / scale) / 2 if mode == "half_pixel_symmetric" else 0

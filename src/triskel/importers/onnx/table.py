@@ -8,7 +8,7 @@ shapes and public constants is a NumPy array, and the ops that shape arithmetic 
 import inspect
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Op:
     run: Callable[..., Any]
     #: The names of its parameters. The interpreter supplies any that are named `opset`, `outputs`
-    #: (a count), `gaps` or `ranks` (those of the first input).
+    #: (a count), `gaps` or `ranks` (those of the first input), or `lost` (see `product`).
     parameters: frozenset[str]
     #: How many of its outputs it gives; None for all.
     gives: int | None
@@ -82,6 +82,21 @@ def is_real(x: Array) -> bool:
 
 def real(x: Array) -> Array:
     return x.astype(np.float64)
+
+
+class Lost(NamedTuple):
+    """What rounding has taken from a private weight: so many steps of such a size."""
+
+    steps: Array
+    size: float
+
+
+def product(times: Callable[..., Array], x: Array, weight: Array, lost: Lost | None) -> Array:
+    """`times(x, weight)`, with twice the fraction bits if the weight is private and x unscaled.
+
+    An income of 50,000 meets a weight of 0.00002, of which 20 bits keep only two digits.
+    """
+    return times(x, weight) if lost is None else times(x, weight) + times(x * lost.size, lost.steps)
 
 
 def channels(vector: Array, x: Array) -> Array:

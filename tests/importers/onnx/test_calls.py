@@ -1,0 +1,165 @@
+"""Calling a model, and the ops that the `onnx` package has no usable tests for."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from importers.onnx import spec_cases, zoo
+from importers.onnx.running import clinic, joint, lab, made, program, reference, run, step
+from onnx import TensorProto
+from onnx.numpy_helper import from_array
+
+import triskel as tk
+from triskel.files.onnx.description import describe
+
+X = {"x": np.float32([[0.5, -1.75, 3], [2, 0, -0.25], [0, 0, 0], [-1, -2, -3]])}
+ROW = {"coefficients": [1.0, -2, 0.5], "intercepts": [0.25]}
+TWO_ROWS = {"coefficients": [1.0, -2, 0.5, 0, 0, 0], "intercepts": [0.25, 0]}
+VECTORS = {"support_vectors": [1.0, 0, 0, 0, 1, 1], "coefficients": [1.0, -2], "rho": [0.1]}
+VECTORS |= {"kernel_params": [0.3, 0.2, 3], "n_supports": 2}
+CASES = {
+    "plain_nodes": [
+        step("Identity", "x", "a"),
+        step("Dropout", "a", "b"),
+        step("Constant", "", "c", value=from_array(np.float64([1, 2, 3]))),
+        step("Cast", "c", "d", to=TensorProto.FLOAT),
+        step("Mul", "b d"),
+    ],
+    "cast_to_integer": [step("Cast", to=TensorProto.INT32)],
+    "cast_to_bool": [step("Cast", to=TensorProto.BOOL)],
+    "cast_like": [step("Shape", "x", "n"), step("CastLike", "x n")],
+    "vectorizer": [step("FeatureVectorizer", "x x", inputdimensions=[2, 4])],
+    "imputer": [step("Imputer", imputed_value_floats=[7.0, 8, 9], replaced_value_float=2.0)],
+    "encoder": [step("LabelEncoder", keys_floats=[0.5, 2], values_int64s=[7, 8])],
+    **{f"norm_{norm}": [step("Normalizer", norm=norm)] for norm in ("MAX", "L1", "L2")},
+    **{
+        f"svr_{kind}": [step("SVMRegressor", kernel_type=kind, **VECTORS)]
+        for kind in ("LINEAR", "POLY", "SIGMOID")
+    },
+    "one_class": [step("SVMRegressor", kernel_type="RBF", one_class=1, **VECTORS)],
+    **{
+        f"{rows}_rows_{transform}": [
+            step(
+                "LinearClassifier",
+                "x",
+                "y z",
+                classlabels_ints=[4, 7],
+                post_transform=transform,
+                **weights,
+            )
+        ]
+        for rows, weights, transforms in [
+            (1, ROW, ["NONE", "LOGISTIC"]),
+            (2, TWO_ROWS, ["SOFTMAX", "SOFTMAX_ZERO"]),
+        ]
+        for transform in transforms
+    },
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_op_matches_onnxruntime(name):
+    model = made(CASES[name], X, CASES[name][-1].output)
+    outputs, _ = run(model, X, private=True, shares=False)
+    for got, want in zip(outputs, reference(model, X), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-4, strict=False)
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "constants"),
+    [
+        (11, step("Softmax"), {}),
+        (9, step("Slice", starts=[1], ends=[9], axes=[2]), {}),
+        (9, step("Clip", min=-1.0), {}),
+        (9, step("Pad", pads=[0, 1, 0, 0, 0, 2], value=1.5), {}),
+        (9, step("TopK", "x", "y z", k=2), {}),
+        (10, step("Resize", "x s"), {"s": np.float32([1, 1, 2])}),
+        (11, step("Split", "x", "y z", split=[1, 2], axis=2), {}),
+        (11, step("ReduceSum", axes=[1]), {}),
+    ],
+    ids=lambda x: getattr(x, "op_type", ""),
+)
+def test_an_older_form_of_an_op(opset, node, constants):
+    x = {"x": X["x"].reshape(2, 2, 3)}
+    model = made([node], x, node.output, opset, **constants)
+    outputs, _ = run(model, x, private=False, shares=False)
+    for got, want in zip(outputs, reference(model, x), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_shape_arithmetic_sends_nothing():
+    nodes = [
+        step("Shape", "x", "shape"),
+        step("Gather", "shape order", "turned"),
+        step("Mul", "turned factors", "larger"),
+        step("Div", "larger factors", "same"),
+        step("Reshape", "x same"),
+    ]
+    model = tk.onnx.Model(made(nodes, X, order=[1, 0], factors=[2, 3]))
+    result = tk.LocalRuntime(storage={"clinic": X}).evaluate_computation(program(model, X))
+    assert result["y"].tolist() == X["x"].reshape(3, 4).tolist()
+    assert result.report.bytes_sent <= 2 * 8 * 12  # One word in and one out, for each element.
+
+
+def test_ports_and_classes():
+    model = tk.onnx.Model(zoo.model("logistic_named_classes")[0])
+    assert [(name, x.dtype, x.shape) for name, x in model.inputs.items()] == [
+        ("X", "float32", (None, 4))
+    ]
+    assert list(model.outputs) == ["output_label", "output_probability"]
+    assert model.classes == ("setosa", "versicolor", "virginica")
+
+
+def test_a_secret_input_sets_the_type_and_an_argument_needs_no_shape():
+    model = tk.onnx.Model(made([step("Relu")], X))
+
+    @tk.computation
+    def predict(x: tk.Argument(clinic, dtype=tk.fixed(9, 10))):
+        with joint:
+            y = model(x + 1)["y"]
+        assert y.dtype == tk.fixed(9, 10)
+        with clinic:
+            return tk.cast(y, tk.float64)
+
+    result = tk.LocalRuntime().evaluate_computation(predict, X)
+    assert result["output_0"].tolist() == np.maximum(X["x"] + 1, 0).tolist()
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs", "options", "error", "message"),
+    [
+        (step("Neg"), {"z": X["x"]}, {}, tk.ArgumentError, r"inputs are \['x'\]"),
+        (step("Neg"), {"x": X["x"].T}, {}, tk.ShapeError, r"\(4, 3\), and got \(3, 4\)"),
+        (step("Neg"), X, {"dtype": tk.float64}, tk.DTypeError, "fixed"),
+        (step("MatMul", "x x"), X, {}, tk.ShapeError, r"MatMul, cannot take the shapes \(4, 3\)"),
+        (step("Tile", "x x"), X, {}, tk.ShapeError, "stay secret"),
+        (step("Exp"), X, {"missing": True}, tk.TraceError, "could reach its op Exp"),
+        (step("Scaler", scale=[2.0]), X, {"missing": True}, tk.TraceError, "reach an output"),
+        (step("Neg"), X, {"missing": True, "encode": tk.fixed(9, 9)}, tk.DTypeError, "no NaN"),
+    ],
+)
+def test_a_bad_call_names_the_line(node, inputs, options, error, message):
+    with pytest.raises(error, match=rf"^running\.py:\d+: [^:]*(: )?.*{message}") as caught:
+        program(tk.onnx.Model(made([node], X)), inputs, **options).trace()
+    assert str(caught.value).count("running.py") == 1
+
+
+def test_private_weights_are_not_sent_to_a_host():
+    data = made([step("Mul", "x w")], X, w=np.float32(3)).SerializeToString()
+    model = tk.onnx.Model.owned_by(lab, "m.onnx", describe(data, "m.onnx"))
+
+    @tk.computation
+    def predict(x: tk.Argument(clinic, dtype=tk.float32, shape=(4, 3))):
+        with clinic:
+            return model(x)["y"]
+
+    with pytest.raises(tk.TraceError, match="in the clear"):
+        predict.trace()
+
+
+def test_the_manual_lists_the_ops_and_counts_the_models():
+    page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+    table = page.partition("## Ops")[2].partition("\n\n|")[2].partition("\n\n")[0]
+    assert set(re.findall(r"`(\w+)`", table)) == {*spec_cases.CLAIMED, "ZipMap"}
+    assert f"{len(zoo.NAMES)} models" in page

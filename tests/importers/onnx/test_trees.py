@@ -1,0 +1,156 @@
+"""Tree ensembles: ties, layouts, and what their traffic shows."""
+
+import numpy as np
+import onnx
+import pytest
+from importers.onnx import zoo
+from importers.onnx.running import lab, made, program, reference, run, step
+
+import triskel as tk
+from triskel.compiler.cost import predict
+from triskel.compiler.passes import prepare
+from triskel.files.onnx.description import describe
+
+MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
+
+
+def forest(trees, source="x", **attributes):
+    """A regressor, with a target a tree. A tree is (mode, feature, threshold, true, false)."""
+    nodes, votes = [], []
+
+    def add(tree, node):
+        place = len(nodes)
+        nodes.append([tree, place, "LEAF", 0, 0.0, 0, 0])
+        if isinstance(node, tuple):
+            nodes[place][2:] = *node[:2], float(node[2]), add(tree, node[3]), add(tree, node[4])
+        else:
+            votes.append((tree, place, tree % attributes["n_targets"], float(node)))
+        return place
+
+    attributes.setdefault("n_targets", len(trees))
+    for each in enumerate(trees):
+        add(*each)
+    names = "treeids nodeids modes featureids values truenodeids falsenodeids"
+    for prefix, rows, listed in (
+        ("nodes", nodes, names),
+        ("target", votes, "treeids nodeids ids weights"),
+    ):
+        for name, column in zip(listed.split(), zip(*rows, strict=True), strict=True):
+            attributes.setdefault(f"{prefix}_{name}", list(column))
+    return step("TreeEnsembleRegressor", source, **attributes)
+
+
+def grown(rng, depth, stop=0.3):
+    if depth == 0 or rng.random() < stop:
+        return rng.integers(-9, 9)
+    test = MODES[rng.integers(6)], int(rng.integers(3)), rng.integers(-2, 3)
+    return (*test, grown(rng, depth - 1, stop), grown(rng, depth - 1, stop))
+
+
+def chain(depth):
+    return 0 if depth == 0 else ("BRANCH_LEQ", depth % 3, depth % 5 - 2, chain(depth - 1), depth)
+
+
+def agrees(nodes, x, constants=None, **options):
+    model = made(nodes, {"x": x}, **(constants or {}))
+    (got,), _ = run(model, {"x": x}, **options)
+    np.testing.assert_allclose(got, reference(model, {"x": x})[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_floats_are_compared_exactly_whatever_their_size(private):
+    thresholds = np.float32([0.1, -100.1, 0, 1e-35, -1e-35, 3e38, -3e38])
+    x = np.concatenate([np.nextafter(thresholds, -np.inf), np.nextafter(thresholds, np.inf)])
+    x = np.concatenate([thresholds, x, np.float32([-0.0])])[:, None]
+    agrees([forest([(m, 0, t, 1, 2) for m in MODES for t in thresholds])], x, private=private)
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("dtype", [tk.fixed(17, 18), tk.fixed(44, 40)], ids=repr)
+def test_a_fixed_point_value_equal_to_a_threshold_goes_the_way_onnx_says(dtype, private):
+    x = np.float32([0.1, -100.1, 0, 3, 100_000.3])
+    thresholds = [*x, 3e38, -3e38]
+    trees = [(m, 0, t, 1, 2) for m in MODES for t in thresholds]
+    trees += [("BRANCH_LEQ", 0, t, 1, 2) for t in (1e-35, -1e-35)]
+    agrees([forest(trees)], x[:, None], private=private, encode=dtype, shares=private)
+
+
+@pytest.mark.parametrize("encode", [None, tk.fixed(13, 18)])
+def test_ties_survive_scalers(encode):
+    x = np.float32(np.random.default_rng(0).normal(50, 20, (12, 2)))
+    offset, scale, shift = np.float32([[48.3, 51.7], [0.0517, 0.0463], [0.3, -0.7]])
+    scaled = (x - offset) * scale + shift
+    nodes = [
+        step("Scaler", "x", "a", offset=offset, scale=scale),
+        step("Add", "a shift", "b"),
+        forest([(m, i % 2, scaled[i, i % 2], 1, 2) for m in MODES[:4] for i in range(12)], "b"),
+    ]
+    agrees(nodes, x, {"shift": shift}, private=True, shares=False, encode=encode)
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
+@pytest.mark.parametrize("lopsided", [False, True])
+def test_random_forests_with_gaps(aggregate, lopsided, private):
+    rng = np.random.default_rng(len(aggregate))
+    trees = [grown(rng, 4) for _ in range(6)] + [5, chain(20 if lopsided else 2)]
+    node = forest(trees, aggregate_function=aggregate, n_targets=2, base_values=[0.5, -2.0])
+    # Unlike the specification, onnxruntime always takes a missing value to be "not equal".
+    modes = onnx.helper.get_node_attr_value(node, "nodes_modes")
+    tracks = [int(mode == b"BRANCH_NEQ" or rng.integers(2)) for mode in modes]
+    node.attribute.append(onnx.helper.make_attribute("nodes_missing_value_tracks_true", tracks))
+    x = rng.choice(np.float32([-2, -1, 0, 1, 2, np.nan]), (40, 3))
+    agrees([node], x, private=private, shares=False, missing=True)
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_trees_that_are_single_leaves(private):
+    agrees([forest([3, 4])], np.zeros((2, 1), np.float32), private=private, shares=False)
+
+
+@pytest.mark.parametrize("depth", [3, 12])
+def test_a_description_shows_neither_the_shape_of_a_tree_nor_its_tests(depth):
+    x = {"x": np.zeros((1, 3), np.float32)}
+    mirrored = 7
+    for level in range(depth):
+        mirrored = ("BRANCH_GT", 0, level, level, mirrored)
+    models = [
+        made([forest(trees)], x).SerializeToString()
+        for trees in ([chain(depth), 1], [chain(depth - 1), mirrored])
+    ]
+    assert describe(models[0], "a") == describe(models[1], "b")
+
+
+def test_a_private_forest_costs_under_100_bytes_for_each_test_of_each_row():
+    rng, x = np.random.default_rng(0), {"x": np.zeros((500, 3), np.float32)}
+    full = 1.0
+    for _ in range(6):
+        full = ("BRANCH_LEQ", 0, rng.random(), full, full)
+    data = made([forest([full] * 4, n_targets=1)], x).SerializeToString()
+    model = tk.onnx.Model.owned_by(lab, "m.onnx", describe(data, "m"))
+    cost = predict(prepare(program(model, x).trace()))
+    assert sum(cost.links.values()) < 100 * 500 * 4 * 63
+
+
+def test_nan_is_refused_unless_it_is_declared_missing():
+    data, inputs = zoo.model("xgboost_with_gaps")
+    with pytest.raises(tk.RangeError, match=r"(?i)nan"):
+        run(data, inputs, private=False)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"nodes_truenodeids": [0, 0, 0]}, "cycle"),
+        ({"nodes_truenodeids": [9, 0, 0]}, "damaged"),
+        ({"nodes_featureids": [3, 0, 0]}, "feature that the input lacks"),
+        ({"nodes_featureids": [-1, 0, 0]}, "negative"),
+        ({"nodes_values": [1.0]}, "differ in length"),
+        ({"target_ids": [0, 5]}, "damaged"),
+        ({"n_targets": 2**40}, "table of over"),
+    ],
+)
+def test_a_damaged_tree_is_refused(changes, message):
+    model = made([forest([("BRANCH_LT", 0, 1, 2, 3)], **changes)], {"x": np.zeros((1, 3), "f")})
+    with pytest.raises(tk.StorageError, match=message):
+        tk.onnx.Model(model)
