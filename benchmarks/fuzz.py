@@ -23,6 +23,7 @@ with atheris.instrument_imports(include=["triskel"]):
     from triskel.compiler.disclosure import disclosures
     from triskel.errors import TriskelError
     from triskel.graph import encoding
+    from triskel.moose import _reader, _writer
 
 GRAPHS = [product.trace({"x": (3,), "y": (3,)}), pondering(5).trace({"x": (2, 3), "y": (3,)})]
 
@@ -74,8 +75,22 @@ def graphs():
     return parse, [encoding.dumps(graph) for graph in GRAPHS]
 
 
+def moose():
+    def parse(data):
+        try:
+            program = _reader.parse(data.decode(errors="replace"))
+        except TriskelError:
+            return
+        written = _writer.write(program)
+        assert _writer.write(_reader.parse(written)) == written
+
+    samples = sorted((Path(__file__).parents[1] / "tests" / "moose" / "data").glob("*.moose"))
+    lines = [line for path in samples for line in path.read_bytes().splitlines(keepends=True)]
+    return parse, [*(path.read_bytes() for path in samples), *lines]
+
+
 def main():
-    targets = {target.__name__: target for target in (frames, graphs)}
+    targets = {target.__name__: target for target in (frames, graphs, moose)}
     if len(sys.argv) < 2 or sys.argv[1] not in targets:
         sys.exit(__doc__)
     name, seconds = [*sys.argv[1:], "600"][:2]

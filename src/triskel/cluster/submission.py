@@ -47,6 +47,7 @@ class Submission:
         self._active: set[str] = set()
         self._failures: list[tuple[str, TriskelError]] = []
         self._turns: dict[str, tuple[int, int]] = {}
+        self._shown = 0, 0
 
     def run(
         self, arguments: Mapping[str, Mapping[str, np.ndarray]]
@@ -79,6 +80,7 @@ class Submission:
         for host, (layouts, buffers) in packed.items():
             self._board.send(host, "arguments", buffers, values=layouts)
         results = self._gather("result")
+        self._show_progress(ended=True)
         return {host: self._outcome(results[host]) for host in hosts}
 
     def _connect(self) -> dict[str, bytes]:
@@ -163,11 +165,19 @@ class Submission:
             if event.kind == "failed":
                 self._failures.append(self._failure(event))
                 self._release(event.sender)
-            elif event.kind == "progress" and self._progress:
+            elif event.kind == "progress" and not self._failures:
                 self._turns[event.sender] = event.get("done", int), event.get("total", int)
-                # The dealer runs ahead, so show the slowest.
-                self._progress(*min(self._turns.values(), key=lambda x: x[0] / max(x[1], 1)))
+                self._show_progress(ended=False)
         return None
+
+    def _show_progress(self, *, ended: bool) -> None:
+        if not (self._progress and self._turns):
+            return
+        # The dealer runs ahead, and may be through before the others are heard from.
+        done, total = min(self._turns.values(), key=lambda turns: turns[0] / max(turns[1], 1))
+        if (ended or done < total) and (total != self._shown[1] or done > self._shown[0]):
+            self._shown = done, total
+            self._progress(done, total)
 
     def _release(self, host: str) -> None:
         self._active.discard(host)

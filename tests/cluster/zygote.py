@@ -1,0 +1,150 @@
+"""Forks real workers, to spare the tests the imports of each, with hooks for faults and taps.
+
+Each line of input is [folder, arguments of `triskel`], and is answered with a process id. At the
+start of each run a worker takes its orders from fault.json in its folder, if there is one. If the
+folder has a file `tap`, all that the worker reads from any link is added to it, decrypted.
+"""
+
+import contextlib
+import gc
+import itertools
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+import weakref
+from pathlib import Path
+
+from cluster.programs import run
+
+import triskel.cluster.office
+import triskel.cluster.worker  # noqa: F401
+from triskel import LocalRuntime, cli
+from triskel.cluster import frames, messages, session, tls
+
+
+class Saboteur:
+    """Strikes just before the worker's frame number `at` of a run, heartbeats aside."""
+
+    def __init__(self):
+        self.orders = {}
+        self.count = itertools.count()
+        self.wires = weakref.WeakSet()
+        self.severed = False
+        self.kept = []
+
+    def arm(self):
+        path = Path("fault.json")
+        self.orders = json.loads(path.read_text()) if path.exists() else {}
+        path.unlink(missing_ok=True)
+        self.count = itertools.count()
+        self.severed = False
+
+    def frame(self, wire):
+        if self.orders.get("kind") == "count":
+            Path("frames").write_text(str(next(self.count) + 1))
+        elif self.orders and next(self.count) == self.orders["at"]:
+            Path("struck").touch()
+            getattr(self, self.orders["kind"])(wire)
+
+    def kill(self, _):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def freeze(self, _):
+        signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
+
+    def dawdle(self, _):
+        time.sleep(self.orders["seconds"])
+
+    def cut(self, _):
+        self.severed = True
+        for wire in list(self.wires):
+            self.sever(wire)
+
+    def sever(self, wire):
+        """Leave a connection open, but let nothing pass in either direction."""
+        if wire._socket.fileno() >= 0:
+            near, far = socket.socketpair()
+            near.setblocking(False)
+            self.kept += [os.dup(wire.fd), far]
+            os.dup2(near.fileno(), wire.fd)
+
+
+def wrap(owner, name, before=None, after=None):
+    original = getattr(owner, name)
+
+    def wrapped(*args, **kwargs):
+        if before:
+            before(*args)
+        result = original(*args, **kwargs)
+        if after:
+            after(result, *args)
+        return result
+
+    setattr(owner, name, wrapped)
+
+
+def install_hooks():
+    saboteur = Saboteur()
+
+    def opened(_, wire, *__):
+        saboteur.wires.add(wire)
+        if saboteur.severed and wire.peer != "analyst":
+            saboteur.sever(wire)
+
+    def posted(channel, kind, *_):
+        if kind not in ("beat", "progress", "failed"):
+            saboteur.frame(channel.wire)
+
+    def filled(full, _, buffer):
+        if full:
+            with open("tap", "ab") as tap:
+                tap.write(buffer)
+
+    wrap(session.Session, "serve", before=lambda _: saboteur.arm())
+    wrap(frames.Wire, "__init__", after=opened)
+    wrap(frames.Wire, "send", before=lambda wire, *_: saboteur.frame(wire))
+    wrap(messages.Channel, "post", before=posted)
+    if Path("tap").exists():
+        wrap(frames.Wire, "_fill", after=filled)
+    if Path("release").exists():
+        tls.RELEASE = Path("release").read_text()
+
+
+def become_worker(folder, arguments):
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.chdir(folder)
+        log = os.open("worker.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        install_hooks()
+        sys.argv = ["triskel", *arguments]
+        cli.main()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def reap(*_):
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def main():
+    run(LocalRuntime())  # This loads all that a first run would.
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, reap)
+    for line in sys.stdin:
+        print(os.fork() or become_worker(*json.loads(line)), flush=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()
