@@ -132,6 +132,9 @@ class _Block:
                 yield pause
             elif pause:
                 yield from pause()
+        if self._plan.block.probes:
+            # Without a pause, a loop that sends nothing would pile up its turns for the watcher.
+            yield Exchange({}, {})
 
     def _bind(self) -> Iterator[tuple[list[Call], Any]]:
         calls: list[Call] = []
