@@ -1,4 +1,5 @@
 import csv
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -123,10 +124,20 @@ def test_a_file_that_was_edited_is_not_taken_for_ours(model, tmp_path):
     assert learned.from_onnx(path, "model.onnx") is None
 
 
-@pytest.mark.parametrize("name", ["line_v1.onnx", "line_v1.secret"])
-def test_models_of_the_first_release_still_load(name, tables, tmp_path):
-    for path in GOLDEN.glob(name + "*"):
-        (tmp_path / path.name).write_bytes(path.read_bytes())
-    ours = tk.learn.predict(tables("kind,x\nb,10\na,\n", shares=True), ("a", name))
+def test_models_of_the_first_release_still_load(tables, tmp_path):
+    shutil.copy(GOLDEN / "line_v1.onnx", tmp_path)
+    ours = tk.learn.predict(tables("kind,x\nb,10\na,\n"), ("a", "line_v1.onnx"))
     # y = 2x + 5 * (kind == "b") + 1, and the mean of x was 19.5.
     np.testing.assert_allclose(ours["prediction"], [26, 40], atol=1e-6)
+    card = learned.parse_card((GOLDEN / "line_v1.secret").read_bytes(), "line_v1.secret")
+    assert (card.inputs, card.players, card.size) == (["x", "kind=b"], ("a", "b", "c"), 9)
+
+
+def test_a_model_that_was_exported_for_one_size_of_batch(tables, patients, tmp_path):
+    x = patients[["dose", "income"]][:7]
+    line = LinearRegression().fit(x.values, patients["cost"][:7])
+    exported = skl2onnx.to_onnx(line, x.to_numpy(np.float32))
+    exported.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 2
+    onnx.save(exported, tmp_path / "line.onnx")
+    ours = tk.learn.predict(tables(x), ("a", "line.onnx"))
+    np.testing.assert_allclose(ours["prediction"], line.predict(x.values), rtol=1e-4)

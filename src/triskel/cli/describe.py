@@ -35,7 +35,7 @@ def command(
         open_session(given, to) as session,
     ):
         plan = Statistics(session, by, min_count)
-        summary = plan.summary(tables.carry_out(plan, "Describing", inspect, save_program))
+        summary = plan.summary(tables.carry_out(plan, "describe", inspect, save_program))
     if as_json:
         typer.echo(json.dumps(_plain(vars(summary))))
     else:

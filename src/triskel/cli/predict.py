@@ -37,7 +37,7 @@ def command(
         tables.open_tables(data, row_id, join, exclude, cluster, key, helper) as given,
         open_prediction(given, owned, to, out) as plan,
     ):
-        shown = tables.carry_out(plan, "Predicting", inspect, save_program)
+        shown = tables.carry_out(plan, "predict", inspect, save_program)
     tables.say(*plan.notes())
     if plan.model.card and "blanks" in shown:
         tables.say(*blank_notes(plan.model.card, shown["blanks"]))

@@ -55,7 +55,7 @@ Inspect = Annotated[
 ]
 SaveProgram = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Only write the program, for `inspect` and `approve`."),
+    typer.Option(metavar="FILE", help="Only write the program, for `triskel inspect`."),
 ]
 
 
@@ -85,14 +85,17 @@ def open_tables(
         )
 
 
-def carry_out(plan: Plan, label: str, inspect: bool, program: Path | None) -> Mapping[str, Any]:
+def carry_out(plan: Plan, command: str, inspect: bool, program: Path | None) -> Mapping[str, Any]:
     """Run a plan and return its outputs; or show it or write it, and end the command."""
     import triskel as tk
     from triskel.cli.inspect import cost_parts, disclosure_parts, show
     from triskel.compiler.passes import prepare
+    from triskel.graph.node import Origin
+    from triskel.language.origin import pinned
     from triskel.learn._session import trace
 
-    graph = trace(plan)
+    with pinned(Origin(f"triskel {command}", 1)):
+        graph = trace(plan)
     if inspect:
         show([*plan.notes(), *disclosure_parts(graph), *cost_parts(prepare(graph))])
     if program:
@@ -100,7 +103,7 @@ def carry_out(plan: Plan, label: str, inspect: bool, program: Path | None) -> Ma
         say(f"Wrote the program to {program}.")
     if inspect or program:
         raise typer.Exit
-    with progress_bar(label) as progress:
+    with progress_bar(command.capitalize()) as progress:
         result = plan.session.runtime.evaluate_computation(graph, progress=progress)
     typer.echo(result.report.summary(), err=True)
     return result

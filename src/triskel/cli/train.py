@@ -71,7 +71,7 @@ def command(
         open_session(given, to, out=out) as session,
     ):
         plan = Training(session, target, recipe, out)
-        shown = tables.carry_out(plan, "Training", inspect, save_program)
+        shown = tables.carry_out(plan, "train", inspect, save_program)
     if "rows" in shown:
         tables.say(Fit.of(plan, shown), "")
     if secret:

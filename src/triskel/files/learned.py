@@ -135,7 +135,7 @@ def to_onnx(card: Card, vector: np.ndarray) -> ModelProto:
 
     arrays = card.split(np.asarray(vector, np.float64))
     arrays["zero"] = np.zeros(())
-    nodes = []
+    nodes: list[Any] = []
 
     def step(op: str, *inputs: str, name: str = "", **attrs: Any) -> str:
         name = name or f"{op.lower()}{len(nodes)}"

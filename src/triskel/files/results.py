@@ -26,7 +26,7 @@ SUFFIXES = (".onnx", CARD_SUFFIX, *TABLE_SUFFIXES)
 _FORMULA = tuple("=+-@\t\r")
 
 
-def write_result(path: Path, bundle: str, *, label: str) -> None:
+def write_result(path: Path, bundle: Any, *, label: str) -> None:
     """Write a bundle in the format that the ending of `label` names."""
     suffix = Path(label).suffix.lower()
     try:
@@ -52,8 +52,7 @@ def score_columns(layout: Mapping[str, Any], arrays: Sequence[np.ndarray]) -> di
             "outputs": for each its column "names", and any "labels" that its values index.
         arrays: The number of rows that count, their positions, their ids, and each output.
     """
-    count, position, spelling, *outputs = arrays
-    count = int(count)
+    count, (position, spelling, *outputs) = int(arrays[0]), arrays[1:]
     columns: dict[str, np.ndarray] = {}
     if layout["id"]:
         ids = np.array(unspell(spelling[:count]), object)

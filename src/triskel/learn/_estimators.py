@@ -69,6 +69,8 @@ class _Estimator:
 
     _model: str
     _classifies: bool
+    coef_: np.ndarray
+    intercept_: Any
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}

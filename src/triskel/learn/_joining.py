@@ -27,12 +27,12 @@ class Joined(NamedTuple):
     """The stacks' matrices of each name, side by side.
 
     Attributes:
-        parts: They have `Layout.rows` rows, whatever matches; those past `count` are zero.
-        count: Public, but after an inner join known only at run time.
+        parts: They have `Layout.rows` rows, whatever matches; those past `rows` are zero.
+        rows: Public, but after an inner join known only at run time.
     """
 
     parts: dict[str, Expression]
-    count: Expression
+    rows: Expression
 
 
 def is_shuffled(layout: Layout) -> bool:

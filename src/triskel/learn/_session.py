@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path, PurePath
@@ -155,11 +155,11 @@ def _overwrite(out: FilePath) -> ArgumentError:
 
 
 def _players(
-    tables: Tables, named: list[str], to: str, hosts: Sequence[str] | None
+    tables: Tables, named: list[str], to: str, hosts: Collection[str] | None
 ) -> tuple[str, ...]:
     """The first three of: the owners, the helpers, other hosts that take part, and spare ones."""
     if hosts is None:
-        spare: Sequence[str] = ["helper", "helper2", "helper3"]
+        spare: Collection[str] = ["helper", "helper2", "helper3"]
     elif unknown := [name for name in named if name not in hosts]:
         raise ArgumentError(f"The cluster has no host {unknown[0]!r}. It has {listed(hosts)}.")
     else:

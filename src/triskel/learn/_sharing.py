@@ -66,7 +66,7 @@ class Own(NamedTuple):
 
     z: Expression
     present: Expression
-    count: Expression
+    counts: Expression
     mean: Expression
     scale: Expression
 
@@ -103,7 +103,7 @@ def pool(owners: Sequence[Own]) -> Pooled:
     """Combine the owners' means and scales. No raw value is squared, as that could overflow."""
     counts, means, scales = (
         tk.stack([tk.cast(getattr(own, field), WIDE) for own in owners])
-        for field in ("count", "mean", "scale")
+        for field in ("counts", "mean", "scale")
     )
     if len(owners) == 1:
         return Pooled(means[0], scales[0], tk.ones_like(means), tk.zeros_like(means))

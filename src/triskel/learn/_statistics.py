@@ -23,7 +23,7 @@ MAX_COLUMNS = 200
 class _Sums(NamedTuple):
     """(groups, columns, columns), over the rows that have both columns. z is the first's value."""
 
-    count: Expression
+    rows: Expression
     z: Expression
     square: Expression
     product: Expression
@@ -75,7 +75,7 @@ class Statistics:
                 shown["edges"] = _histograms.edges(shown["count"], shown["mean"], shown["std"])
             with session.joint:
                 below = tally.below(tk.cast(shown["edges"], WIDE))
-                count = _diagonal(tally.sums.count)[..., None]
+                count = _diagonal(tally.sums.rows)[..., None]
                 bins = tk.concatenate([below, count], 2)
                 bins = bins - tk.concatenate([tk.zeros_like(count), below], 2)
                 shown["histogram"] = session.reveal(self._counts(bins))
@@ -105,7 +105,7 @@ class Statistics:
 
     def _moments(self, sums: _Sums, mean: Expression, scale: Expression) -> dict[str, Expression]:
         """Suppressed figures are 0, apart from counts, which are -1, and correlations, 2."""
-        shown, count = self._enough(sums.count), tk.maximum(sums.count, 1)
+        shown, count = self._enough(sums.rows), tk.maximum(sums.rows, 1)
         centre, square, product = (x / count for x in sums[1:])
         variance = square - centre * centre
         # What is left of a constant column's variance is rounding, which grows with its mean.
@@ -120,7 +120,7 @@ class Statistics:
         )
         variance = tk.where(varies, variance, 0) * (count / tk.maximum(count - 1, 1))
         return {
-            "count": self._counts(_diagonal(sums.count)),
+            "count": self._counts(_diagonal(sums.rows)),
             "mean": tk.where(shown, mean + scale * centre, 0),
             "std": tk.where(shown, scale * tk.sqrt(variance), 0),
             "correlation": correlation,
@@ -217,7 +217,7 @@ class _Together:
         blocks, pools = [], []
         for stack in plan.layout.stacks:
             loaded = plan.read(stack)
-            names = [name for name in ("kinds", "groups") if name in loaded[0]]
+            names: list[str] = [name for name in ("kinds", "groups") if name in loaded[0]]
             parts = {x: _sharing.stacked([table[x] for table in loaded], WIDE) for x in names}
             if loaded[0]["x"].shape[1]:
                 owners = [_sharing.standardise(table["x"]) for table in loaded]

@@ -89,7 +89,7 @@ class _Data(NamedTuple):
 
     z: Expression
     labels: Expression | None
-    count: Expression
+    rows: Expression
     mean: Expression
     scale: Expression
     blanks: Expression
@@ -135,7 +135,7 @@ class Training:
             data = self._gather()
             inputs = card.widths[0]
             y = data.z[:, inputs:] if data.labels is None else data.labels
-            varies = data.scale[-1] > 0 if data.labels is None else y.sum(0).max() < data.count
+            varies = data.scale[-1] > 0 if data.labels is None else y.sum(0).max() < data.rows
             y = session.require(
                 varies,
                 f"{card.target!r} is the same in every row, so there is nothing to learn.",
@@ -143,11 +143,11 @@ class Training:
             )
             y = y[:, 1:] if len(card.classes) == 2 else y
             rows = tk.concatenate([data.z[:, :inputs], tk.ones((len(y), 1), y.dtype), y], 1)
-            held = data.count * self._held // _MILLION
+            held = data.rows * self._held // _MILLION
             most_held = len(rows) * self._held // _MILLION
 
-            train = self._pick(rows, held, data.count - held, len(rows) - most_held)
-            layers, shown = self._fit(*_split(train, inputs + 1), data.count - held)
+            train = self._pick(rows, held, data.rows - held, len(rows) - most_held)
+            layers, shown = self._fit(*_split(train, inputs + 1), data.rows - held)
             if most_held:
                 x, y = _split(self._pick(rows, 0, held, most_held), inputs + 1)
                 scores = _network.forward(x, [tk.cast(layer, x.dtype) for layer in layers])
@@ -156,7 +156,7 @@ class Training:
             scale = tk.where(data.scale > 0, data.scale, 1)
             parts = [data.mean[:inputs], scale[:inputs], *(tk.cast(x, WIDE) for x in layers)]
             vector = tk.concatenate([*parts, data.mean[inputs:], scale[inputs:]], None)
-            shown |= {"rows": data.count, "held": held, "blanks": data.blanks[:inputs]}
+            shown |= {"rows": data.rows, "held": held, "blanks": data.blanks[:inputs]}
         return {name: session.reveal(x) for name, x in shown.items()} | self._deliver(vector)
 
     def _type(self) -> DType:
@@ -186,10 +186,10 @@ class Training:
                     pooled = _sharing.pool(owners)
                     parts[name] = _sharing.pooled_rows(owners, pooled, dtype)
                     if layout.inner:
-                        present = [own.present for own in owners]
-                        parts[f"{name} present"] = _sharing.stacked(present, dtype)
+                        masks = [own.present for own in owners]
+                        parts[f"{name} present"] = _sharing.stacked(masks, dtype)
                     pools.append((name, pooled))
-                    counts.append((name, tk.add_n([tk.cast(own.count, WIDE) for own in owners])))
+                    counts.append((name, tk.add_n([tk.cast(own.counts, WIDE) for own in owners])))
             if "labels" in wanted:
                 parts["labels"] = _sharing.stacked([table["labels"] for table in loaded], dtype)
             blocks.append(Block(parts, [table.get("hash") for table in loaded]))

@@ -1,0 +1,109 @@
+"""The commands, on worker processes."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from soak_deployment import PARTIES, Deployment
+
+from triskel.cli import main
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "examples" / "data" / "tables"
+BOTH = "--data clinic=clinic.csv --data lab=lab.csv --id patient --to clinic"
+
+
+@pytest.fixture
+def triskel(capsys, monkeypatch, tmp_path):
+    """Run a command line, check its exit status, and return what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "400")
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as ended:
+            main(shlex.split(line))
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        return err if status else out
+
+    return run
+
+
+def test_the_manuals_commands(triskel, tmp_path):
+    shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
+    manual = (ROOT / "docs" / "tables.md").read_text().replace("\\\n", "")
+    describe, train, predict = re.findall("^triskel (.*)", manual, re.MULTILINE)[:3]
+    table = pd.read_csv("clinic.csv").merge(pd.read_csv("lab.csv"))
+
+    summary = json.loads(triskel(describe + " --json"))
+    expected = table.groupby("outcome")[summary["columns"]].mean()
+    np.testing.assert_allclose(summary["mean"], expected, rtol=1e-6)
+
+    printed = triskel(train)
+    assert "worst_radius" in printed
+    assert float(re.search(r"AUC ([0-9.]+)\.", printed)[1]) > 0.98
+
+    triskel(predict)
+    scores = pd.read_csv("scores.csv")
+    x = table.drop(columns=["patient", "outcome"]).to_numpy(np.float32)
+    [expected] = onnxruntime.InferenceSession("model.onnx").run(None, {"input": x})
+    assert scores["patient"].tolist() == table["patient"].tolist()
+    np.testing.assert_allclose(scores.filter(like="probability"), expected, atol=1e-5)
+
+
+def test_mistakes_that_need_no_workers(triskel):
+    train = f"train {BOTH} --target outcome --model linear"
+    assert "ends in .onnx" in triskel(f"{train} --out model.pkl", 1)
+    assert "`holdout` is a number from 0 to 0.9" in triskel(f"{train} --holdout 20", 1)
+    assert "would overwrite" in triskel(f"predict {BOTH} --model lab=m.onnx --out lab.csv", 1)
+    assert "OWNER=FILE" in triskel("describe --data clinic.csv", 1)
+    assert "Say who learns" in triskel("describe --data a=a.csv --data b=b.csv", 1)
+
+
+def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(triskel, tmp_path):
+    with Deployment(tmp_path / "cluster") as cluster:
+        for owner in ("clinic", "lab"):
+            shutil.copy(SAMPLES / f"{owner}.csv", cluster.data(owner))
+        (cluster.data("clinic") / "m.secret").touch()
+        cluster.start("clinic", options=["--publish=clinic.csv", "--publish=m.secret"])
+        cluster.start("lab", options=["--publish=lab.csv"]).start("helper")
+        remote = f"{BOTH} --cluster {cluster.file('analyst')}"
+
+        def approved(line):
+            """Run a line that is refused at first. Returns what the lab's operator was shown."""
+            assert "approve" in triskel(line, 1)
+            for party in reversed(PARTIES):
+                [held] = cluster.office(party).entries("held")
+                shown[party] = triskel(
+                    f"approve {held.digest} --yes --cluster {cluster.file(party)}"
+                )
+            return triskel(line)
+
+        shown = {}
+        train = f"train {remote} --target area --model linear --exclude outcome --out m.secret"
+        assert "Coefficient" not in approved(train)
+        assert "which ids matched" not in shown["lab"]
+
+        predict = f"predict {remote} --model clinic=m.secret --join inner --out scores.csv"
+        assert "clinic learns which ids matched" in triskel(f"{predict} --inspect")
+        triskel(f"{predict} --save-program predict.tk")
+        assert "clinic learns which ids matched" in triskel("inspect predict.tk")
+        approved(predict)
+        assert "clinic learns which ids matched" in shown["lab"]
+        scores, table = (
+            pd.read_csv(cluster.data("clinic") / x) for x in ("scores.csv", "clinic.csv")
+        )
+        assert np.corrcoef(scores["prediction"], table["area"])[0, 1] > 0.98
+        assert not list(tmp_path.glob("*.csv")) + list(cluster.data("lab").glob("scores*"))
+
+        lab = cluster.data("lab") / "lab.csv"
+        lab.write_text(re.sub(r"(P100),[^,]*", r"\1,MARKER", lab.read_text()))
+        assert "MARKER" not in triskel(train, 1) + cluster.log("clinic") + cluster.log("helper")
+        [report] = (cluster.root / "lab" / "lab.state" / "failures").iterdir()
+        assert re.search(r"lab.csv, line \d+, column 'worst_radius': 'MARKER'", report.read_text())
