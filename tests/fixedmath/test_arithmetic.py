@@ -196,3 +196,62 @@ def test_casts_from_an_integer_or_a_boolean(dtype):
 
     for to, row, cast in zip(targets, rows, secretly(casts, rows), strict=True):
         np.testing.assert_array_equal(cast, row.astype(to.storage), repr(to), strict=True)
+
+
+@pytest.mark.parametrize("function", [tk.mean, tk.gelu, tk.reciprocal])
+def test_a_type_with_no_room_for_an_ops_work_is_refused(function):
+    with pytest.raises(tk.DTypeError, match="more than 128 bits"):
+        secretly(lambda x: function(x), np.ones(8), dtype=tk.fixed(125, 0))
+
+
+class Bounded:
+    """A secret, its exact value, and how far off it may be if each op rounds once."""
+
+    def __init__(self, value, exact, error):
+        self.value, self.exact, self.error = value, exact, error
+
+    def combined(self, other, rng, step):
+        (x, a, e), (y, b, f) = ((z.value, z.exact, z.error) for z in (self, other))
+        c = float(rng.choice([0.3, -2, 1 / 1024, 17.5, 0.25]))
+        matrix = rng.uniform(-1, 1, a.shape)
+        choices = [
+            lambda: (x * y, a * b, e * abs(b) + f * abs(a) + e * f + step),
+            lambda: (x @ y, a @ b, e @ abs(b) + abs(a) @ f + e @ f + step),
+            lambda: (x @ matrix, a @ matrix, e @ abs(matrix) + 2 * step),
+            lambda: (x + y, a + b, e + f),
+            lambda: (x - y.T, a - b.T, e + f.T),
+            lambda: (c - x, c - a, e + step),
+            lambda: (x * c, a * c, e * abs(c) + 2 * step),
+            lambda: (-x / c, -a / c, e / abs(c) + 2 * step),
+            lambda: (x.sum(axis=0) + y, a.sum(0) + b, e.sum(0) + f),
+            lambda: (x[::-1] - y.mean(), a[::-1] - b.mean(), e[::-1] + f.mean() + 2 * step),
+        ]
+        return Bounded(*choices[rng.integers(len(choices))]())
+
+
+@pytest.mark.parametrize("dtype", [*MAIN, ODD[0], ODD[7]], ids=name)
+def test_sharing_a_truncation_between_ops_costs_no_accuracy(dtype, count=25):
+    rng, trees = np.random.default_rng(8), []
+    inputs = on_grid(rng.uniform(-1, 1, (3, 3, 3)) * [[[1]], [[4]], [[top(dtype) / 3]]], dtype)
+
+    def program(x):
+        def tree(depth):
+            i = rng.integers(3)
+            leaf = Bounded(x[i], inputs[i], np.zeros((3, 3)))
+            if not depth:
+                return leaf
+            first, second = tree(depth - 1), tree(rng.integers(depth))
+            for _ in range(9):
+                z = first.combined(second, rng, 2.0**-dtype.frac)
+                # A sum or a product on the way must fit too.
+                if (abs(z.exact) + abs(second.exact) + z.error).max() < top(dtype):
+                    return z
+            return leaf
+
+        trees[:] = [tree(4) for _ in range(count)]
+        return tuple(z.value for z in trees)
+
+    for got, z in zip(secretly(program, inputs, dtype=dtype), trees, strict=True):
+        assert (
+            np.abs(got - z.exact) <= z.error + np.abs(inputs).max() * 2.0**-40 * (dtype.width > 53)
+        ).all()

@@ -14,7 +14,7 @@ from triskel.compiler.operands import Operands, Rule, compact, type_of
 from triskel.dtypes import Fixed, bool_
 from triskel.errors import ArgumentError
 from triskel.fixedmath import arrays, casts, curves, order, powers, sorting, statistics
-from triskel.fixedmath.formats import ROOM, Pending, Real, bounded, ring_for, times
+from triskel.fixedmath.formats import Pending, Real, bounded, ring_for, times
 from triskel.fixedmath.inverse import inverse
 from triskel.graph import clear
 from triskel.graph.node import Node
@@ -38,7 +38,7 @@ def _function(run: Callable[..., Share]) -> Rule:
         args = [values.real(arg, node.placement) for arg in operands(node)]
         if out.frac >= _LEAST_FRAC:
             return run(*args, **node.attrs)
-        ring = ring_for(min(ROOM, out.whole + 2 * _LEAST_FRAC + 1))
+        ring = ring_for(out.whole + 2 * _LEAST_FRAC + 1)
         finer = replace(out, ring=ring.bits, frac=_LEAST_FRAC)
         args = [Real(casts.cast(x.share, out, finer), finer) for x in args]
         return casts.cast(run(*args, **node.attrs), finer, out)

@@ -22,7 +22,7 @@ def _scaled(x: Real, factor: float, out: Fixed) -> Pending:
 def mean(x: Real, axis: Any) -> Pending:
     """The mean, with the axes kept."""
     n = max(count(axis, x.share.shape), 1)
-    whole = min(x.type.whole + (n - 1).bit_length(), ROOM - 1 - x.type.frac)
+    whole = x.type.whole + (n - 1).bit_length()
     ring = ring_for(whole + x.type.frac, x.type.ring)
     summed = Real(total(moved(x.share, ring), axis), replace(x.type, ring=ring.bits, whole=whole))
     result = _scaled(summed, 1 / n, x.type)
