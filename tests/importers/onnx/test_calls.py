@@ -88,6 +88,16 @@ def test_an_older_form_of_an_op(opset, node, constants):
         np.testing.assert_allclose(got, want, atol=1e-4)
 
 
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("op", ["Less", "LessOrEqual", "Equal", "Binarizer"])
+def test_an_input_that_equals_a_constant_still_does_once_it_is_rounded(op, private):
+    x = {"x": np.float32([0.1, 0.2, 0.3, 0.4])}
+    node = step(op, threshold=0.1) if op == "Binarizer" else step(op, "x c")
+    model = made([node], x, c=x["x"])
+    (got,), _ = run(model, x, private=private, shares=False)
+    assert got.tolist() == reference(model, x)[0].tolist()
+
+
 def test_shape_arithmetic_sends_nothing():
     nodes = [
         step("Shape", "x", "shape"),

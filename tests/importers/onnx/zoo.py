@@ -108,6 +108,7 @@ FITTED = {
     "polynomial": ("iris", scaled(preprocessing.PolynomialFeatures(), linear_model.Ridge())),
     "normalizer": ("iris", make_pipeline(preprocessing.Normalizer(), preprocessing.RobustScaler())),
     "binarizer": ("counts", make_pipeline(preprocessing.Binarizer(threshold=1), logistic())),
+    "bins": ("iris", preprocessing.KBinsDiscretizer(4, encode="ordinal")),
     "columns": ("counts", make_pipeline(columns(), logistic())),
     "k_means": ("iris", cluster.KMeans(3, n_init=1, random_state=0)),
     "mlp_classifier": ("species", scaled(neural_network.MLPClassifier(alpha=1, **NET))),

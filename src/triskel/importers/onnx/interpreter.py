@@ -16,7 +16,7 @@ from triskel.importers.onnx import (  # noqa: F401 (they fill the table)
     shapes,
     windows,
 )
-from triskel.importers.onnx.table import OPS, Array, Lost, is_known, obstacles
+from triskel.importers.onnx.table import OPS, Array, Lost, is_known, is_real, obstacles
 
 #: Ops that rearrange their first input (Concat, all), and so take its missing values along.
 _MOVES = {"ArrayFeatureExtractor", "Concat", "Flatten", "Gather", "Reshape", "Slice", "Split"}
@@ -25,6 +25,9 @@ _MOVES |= {"Squeeze", "Transpose", "Unsqueeze"}
 _KEEPS = {"Add", "Cast", "Div", "Mul", "Scaler", "Sub"}
 #: Ops after which data may still be in its own units, and so far from 1 in size.
 _UNSCALED = _MOVES | {"Add", "Cast", "Imputer", "Sub", "Where"}
+#: Ops that compare their inputs with each other, and attributes that are compared with them.
+_COMPARES = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+_COMPARED = {"keys_floats", "keys_tensor", "replaced_value_float", "threshold"}
 
 
 class Value(NamedTuple):
@@ -91,6 +94,11 @@ def _results(
         "lost": Lost(factor.lost, step_size) if raw and factor.lost is not None else None,
     }
     attributes = {name: x.array for name, x in weights.items()} | step.settings
+    if not is_known(*arrays):
+        attributes |= {
+            name: _rounded(attributes[name], step_size) for name in _COMPARED & {*weights}
+        }
+        arrays = [_rounded(x, step_size) for x in arrays] if step.op in _COMPARES else arrays
     attributes |= {name: supplied[name] for name in supplied.keys() & row.parameters}
 
     def run(*given: Array) -> dict[int, Array]:
@@ -119,6 +127,14 @@ def _results(
     else:
         raise _unfilled(f"its op {step.op}")
     return {number: Value(y, gaps.get(number)) for number, y in results.items()}
+
+
+def _rounded(x: Array, step_size: float) -> Array:
+    """A public constant rounded as an input is, so that the two are equal if they were before."""
+    if not (is_known(x) and is_real(x)):
+        return x
+    rounded = np.rint(x / step_size) * step_size
+    return np.where(rounded == 0, x, rounded)  # A tiny one is there to differ from zero.
 
 
 def _unfilled(where: str) -> TraceError:

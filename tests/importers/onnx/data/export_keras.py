@@ -13,7 +13,7 @@ def models(rng):
     rows = np.float32(rng.normal(50, 20, (5, 6)))
     scaler = layers.Normalization()
     scaler.adapt(rows)
-    dense = [scaler, layers.Dense(8, "gelu"), layers.BatchNormalization(), layers.Dropout(0.2)]
+    dense = [scaler, layers.Dense(8, "elu"), layers.BatchNormalization(), layers.Dropout(0.2)]
     yield "keras_dense", [*dense, layers.Dense(3, "softmax")], rows
 
     convolutional = [
