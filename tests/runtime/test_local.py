@@ -157,20 +157,15 @@ def test_a_shuffle_gives_every_order_equally_often():
     assert stats.chisquare(list(counts.values())).pvalue > 1e-7
 
 
-def test_the_positions_that_a_sort_discloses_are_uniform_whatever_the_keys():
-    rows = 3000
-    for keys in ([0, 1, 2], [5, 5, -1]):
-        runtime = Unwatched()
-        computation, arguments = on_shares(lambda x: tk.sort(x), np.tile(keys, (rows, 1)) * 1.0)
-        orders = []
-        sort = np.argsort
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(
-                np, "argsort", lambda x, seen=orders, sort=sort: seen.append(x) or sort(x)
-            )
-            runtime.evaluate_computation(computation, arguments)
-        counts = Counter(map(tuple, orders[0].tolist()))
-        assert len(counts) == 6 and stats.chisquare(list(counts.values())).pvalue > 1e-7
+@pytest.mark.parametrize("keys", [[0, 1, 2], [5, 5, -1], [0, 2730, 5461]])
+def test_the_positions_that_a_sort_discloses_are_uniform_whatever_the_keys(keys, monkeypatch):
+    """The last keys overflow so that, by their differences, each would lie below the next."""
+    opened, argsort = [], np.argsort
+    monkeypatch.setattr(np, "argsort", lambda x: opened.append(x) or argsort(x))
+    secretly(lambda x: tk.argsort(x * 4), np.tile(keys, (3000, 1)) * 1.0)
+    counts = Counter(map(tuple, opened[0].tolist()))
+    assert counts.keys() == set(itertools.permutations(range(3)))
+    assert stats.chisquare(list(counts.values())).pvalue > 1e-7
 
 
 def test_aes_on_shares_matches_the_library():

@@ -24,7 +24,7 @@ def both(x: Share, y: Share) -> Share:
 def is_negative(x: Share, dtype: DType) -> Share:
     if not dtype.is_signed:
         return Share.filled(x.trio, BIT, x.shape, 0)
-    return negative(x.split, width(dtype))
+    return top_bit(x, dtype)
 
 
 def less(x: Share, y: Share, dtype: DType) -> Share:
@@ -34,7 +34,15 @@ def less(x: Share, y: Share, dtype: DType) -> Share:
     if isinstance(dtype, Fixed):
         against_zero = any(all(part.is_zero for part in z.arrays()) for z in (x, y))
         return negative(x.split - y.split, min(dtype.width + (not against_zero), dtype.ring))
-    first, second, difference = (negative(z.split, dtype.ring) for z in (x, y, x - y))
+    return less_by_tops(*(top_bit(z, dtype) for z in (x, y, x - y)), dtype)
+
+
+def top_bit(x: Share, dtype: DType) -> Share:
+    return negative(x.split, width(dtype))
+
+
+def less_by_tops(first: Share, second: Share, difference: Share, dtype: DType) -> Share:
+    """Whether x < y, from the top bits of x, y and x - y. It is an order even after an overflow."""
     winner = first if dtype.is_signed else second
     return difference + both(first + second, winner + difference)
 

@@ -32,15 +32,20 @@ def _all_pairs(keys: Share, dtype: DType, ring: Ring) -> Share:
     n = keys.shape[-1]
     earlier, later = np.triu_indices(n, 1)
 
-    def take(at: np.ndarray) -> Share:
-        return keys.map(lambda y: y.apply(lambda z: z[..., at], (*keys.shape[:-1], len(at))))
+    def take(x: Share, at: np.ndarray) -> Share:
+        return x.map(lambda y: y.apply(lambda z: z[..., at], (*keys.shape[:-1], len(at))))
 
     def tally(swaps: np.ndarray) -> np.ndarray:
         table = np.zeros((*keys.shape, n), swaps.dtype)
         table[..., earlier, later] = swaps
         return table.sum(-1, swaps.dtype) - table.sum(-2, swaps.dtype)
 
-    swapped = bit_to_number(order.less(take(later), take(earlier), dtype), ring)
+    # The ranks are opened after a shuffle, which hides them only if they form a permutation. The
+    # sign of a difference would not ensure that for keys that have overflowed.
+    tops = order.top_bit(keys, dtype)
+    gaps = order.top_bit(take(keys, later) - take(keys, earlier), dtype)
+    below = order.less_by_tops(take(tops, later), take(tops, earlier), gaps, dtype)
+    swapped = bit_to_number(below, ring)
     start = Known.of(keys.trio.script, np.arange(n)).shared(keys.trio, ring)
     return reshare(added(swapped, tally, keys.shape)) + start
 
