@@ -73,7 +73,7 @@ def _threshold(values: Operands, node: Node, side: int) -> Share:
 
     def steps(c: np.ndarray) -> np.ndarray:
         exact = np.clip(np.ldexp(c, dtype.frac), -limit, limit)
-        tiny = np.sign(exact) if node.op in ("equal", "not_equal") else away(exact)
+        tiny = (exact != 0) * limit if node.op in ("equal", "not_equal") else away(exact)
         return np.where(np.abs(exact) <= 0.5, tiny, np.rint(exact))
 
     known = values.known(compact(arg)).map(steps)

@@ -36,7 +36,7 @@ def bounded(dtype: Fixed) -> Fixed:
     """A type whose integer bits can be relied on. Moose's may hold more than they say."""
     if dtype.checked:
         return dtype
-    whole = max(dtype.whole, min(64 - dtype.frac, ROOM - 1 - 2 * dtype.frac))
+    whole = min(max(dtype.whole, 64 - dtype.frac), ROOM - 1 - 2 * dtype.frac)
     return replace(dtype, whole=whole, checked=True)
 
 
