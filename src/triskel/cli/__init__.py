@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 import triskel
-from triskel.cli import approve, describe, inspect, keygen, predict, run, status, train, worker
+from triskel.cli import (
+    approve,
+    describe,
+    examples,
+    inspect,
+    keygen,
+    predict,
+    run,
+    status,
+    train,
+    worker,
+)
 from triskel.errors import TriskelError
 
 app = typer.Typer(
@@ -20,6 +31,7 @@ app.command("train", rich_help_panel="Tables")(train.command)
 app.command("predict", rich_help_panel="Tables")(predict.command)
 app.command("run")(run.command)
 app.command("inspect")(inspect.command)
+app.command("examples")(examples.command)
 app.command("keygen", rich_help_panel="Clusters")(keygen.command)
 app.command("worker", rich_help_panel="Clusters")(worker.command)
 app.command("status", rich_help_panel="Clusters")(status.command)
