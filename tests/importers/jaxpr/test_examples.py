@@ -1,6 +1,7 @@
 """The examples on small data, and the traffic that the manual promises."""
 
 import importlib
+import re
 from pathlib import Path
 
 import jax
@@ -44,7 +45,6 @@ def test_training_on_shares_matches_floats(example, name):
     trained = module.compare(tk.LocalRuntime(), *batches)[:2]
     logits = [np.asarray(jax.jit(module.predict)(params, images)) for params in trained]
     floats, shares = (log_loss(labels, softmax(x.astype(float), axis=1)) for x in logits)
-    print("LOSS", floats, shares)
     gain = np.log(10) - floats  # Over guessing.
     assert gain > 0.15
     assert abs(shares - floats) < gain / 20
@@ -76,3 +76,8 @@ def test_a_searched_order_sends_the_fewest_bytes(name):
     ways = private_jacobian.methods(TASKS[name])
     sent = {way: bytes_sent(private_jacobian.private(fn)) for way, fn in ways.items()}
     assert sent["searched"] < min(sent["jax.jacfwd"], sent["jax.jacrev"])
+
+
+def test_the_manuals_code_runs():
+    page = (ROOT / "docs" / "jax.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})

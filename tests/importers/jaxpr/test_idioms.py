@@ -79,6 +79,13 @@ def test_a_lookalike_keeps_its_own_meaning(fn):
     assert_same(rehearsed(fn, SQUARE), in_jax(fn, SQUARE), 16 * STEP)
 
 
+def test_a_fine_type_tells_a_near_miss_from_the_real_thing():
+    def shifted(x):
+        return 1 / (1 + jnp.exp(-x)) + 1e-8
+
+    assert_same(rehearsed(shifted, X, dtype=tk.fixed(14, 40)), in_jax(shifted, X), 2 * 2.0**-40)
+
+
 def test_normalising_takes_one_inverse_root_a_row():
     def normalised(x):
         return (x - x.mean(1, keepdims=True)) / jnp.sqrt(x.var(1, keepdims=True) + 1e-5)
@@ -138,6 +145,8 @@ def test_an_epsilon_below_one_step_still_guards():
             zero / jnp.maximum(zero, 1e-30),
             zero * jnp.log(zero + 1e-10),
             zero * jnp.log(1 - jnp.clip(zero + 1, 1e-7, 1 - 1e-7)),
+            zero * jnp.log(jax.nn.sigmoid(zero - 40) + 1e-12),
+            zero * jnp.log(1 - jax.nn.sigmoid(zero + 40) + 1e-12),
             zero >= 1e-12,
         ]
 

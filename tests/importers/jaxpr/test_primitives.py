@@ -4,8 +4,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from importers.jaxpr.harness import STEP, assert_same, in_jax, on_grid, on_host, on_shares
+from importers.jaxpr.harness import (
+    STEP,
+    assert_same,
+    in_jax,
+    on_grid,
+    on_host,
+    on_shares,
+    rehearsed,
+)
 from jax import lax
+
+import triskel as tk
 
 rng = np.random.default_rng(0)
 # Eighths, so that products are exact and any difference is a fault.
@@ -196,12 +206,16 @@ def functions(x):
     ]
 
 
-def test_functions_are_right_to_the_types_precision():
+def test_functions_match_jax():
     x = np.arange(-12, 13) / 4
     want = in_jax(functions, x)
     assert_same(on_host(functions, x), want, 1e-11)
-    for got, exact in zip(on_shares(functions, x), want, strict=True):
-        # Eight units for each function in a formula. The longest, lgamma, sums 11 logarithms
-        # below 3, and multiplies one of them by 13.
-        units = 8 * 3 * 24 if np.array_equal(exact, want[15]) else 8 * 12
-        assert (np.abs(got - exact) <= units * STEP * np.maximum(1, np.abs(exact))).all()
+    # Each op is right to one step of 2^-40 in a rehearsal, and no formula magnifies that 500 times.
+    assert_same(rehearsed(functions, x, dtype=tk.fixed(20, 40)), want, 500 * 2.0**-40)
+
+
+def test_an_angle_on_shares():
+    x = np.arange(-12, 13) / 4
+    y = x[np.arange(25) * 7 % 25] * 1000
+    # 8 steps for the quotient, 1 for the series' tail, and 1 or 2 for each of its 10 products.
+    assert_same(on_shares(jnp.arctan2, y, x * 500), [np.arctan2(y, x * 500)], 29 * STEP)

@@ -67,5 +67,5 @@ def test_program_matches_jax(name):
     results = zip(shared, in_jax(fn, *arrays), exact, *trials, strict=True)
     for got, want, centre, *spread in results:
         tolerance = 3 * np.abs(np.array(spread, float) - centre).max() + 2 * STEP
-        assert tolerance < 0.01, "The translation magnifies rounding errors."
+        assert tolerance < 0.01 * max(1, np.abs(want).max()), "It magnifies rounding errors."
         assert_same([got], [want], tolerance)

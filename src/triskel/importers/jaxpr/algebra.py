@@ -107,7 +107,7 @@ class Algebra(Builder):
 
     def _inverse_root(self, y: Node) -> Node | None:
         """1 / y, if y is a square root, perhaps plus an epsilon."""
-        root = y.args[0] if self._has_epsilon(y) else y
+        root = y.args[0] if self.has_epsilon(y) else y
         if (fine := self.moments.twin(root)) and fine.op == "sqrt":
             return self.moments.root("rsqrt", self.cast(fine.args[0], self.real))
         if unshaped(root).op == "sqrt":  # The rsqrt of 0 would be out of its domain.
@@ -116,12 +116,12 @@ class Algebra(Builder):
             return self.reshape(self.op("rsqrt", inner), root.dims)
         return None
 
-    def _has_epsilon(self, x: Node) -> bool:
+    def has_epsilon(self, x: Node) -> bool:
         return x.op == "add" and 0 < (scalar(x.args[1]) or 0) < self.step
 
     def _guarded(self, x: Node) -> Node:
         """With an epsilon that would round to nothing raised to one step."""
-        if self._has_epsilon(unshaped(x)):
+        if self.has_epsilon(unshaped(x)):
             return self.reshape(self.op("add", unshaped(x).args[0], self.step), x.dims)
         return x
 
@@ -205,7 +205,7 @@ class Algebra(Builder):
 
     def _mean(self, x: Node, divisor: float) -> Node | None:
         """x / divisor as a mean or a variance, which survive a sum that does not fit."""
-        if not self.rounds(x) or not (total := _total(x)):
+        if not (self.rounds(x) and math.isfinite(divisor) and (total := _total(x))):
             return None
         terms, axes = total.args[0], total.attrs["axis"]
         ddof = terms.size / max(total.size, 1) - divisor

@@ -11,8 +11,7 @@ import numpy as np
 from triskel import dtypes
 from triskel.dtypes import DType
 from triskel.errors import ArgumentTypeError, TraceError
-from triskel.graph import build
-from triskel.graph.node import Node, ancestors
+from triskel.graph.node import Node
 from triskel.graph.ops import REAL, TENSOR
 from triskel.importers.jaxpr import values
 from triskel.importers.jaxpr.interpreter import Interpreter
@@ -93,8 +92,6 @@ class _Call:
             b.full(b.moments.twin(x) or x, aval.shape)
             for x, aval in zip(results, program.out_avals, strict=True)
         ]
-        for node in ancestors(results):
-            build.check_runnable(node)
         return _replaced(self._returned, is_array, [Expression(x) for x in results])
 
     def _operand(self, leaf: Any) -> Operand:

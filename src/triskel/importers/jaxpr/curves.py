@@ -55,12 +55,13 @@ class Curves:
 
     def direct(self, node: Node) -> Node:
         """The same values by a direct protocol, if there is one; otherwise the node."""
+        tolerance = min(_TOLERANCE, self._builder.step) * np.maximum(1, np.abs(_VALUES))
         for base, curve in self._of(node, 3).items():
             if not curve.dear:
                 continue
             # A spelling such as log(1 + exp(x)) overflows at the far probes.
             judged = np.isfinite(curve.values) | (np.abs(_PROBES) < 100)
-            close = np.abs(_VALUES - curve.values) <= _TOLERANCE * np.maximum(1, np.abs(_VALUES))
+            close = np.abs(_VALUES - curve.values) <= tolerance
             for found in np.flatnonzero(close[:, judged].all(axis=1)):
                 return _TARGETS[found][1](self._builder, base)
         return node

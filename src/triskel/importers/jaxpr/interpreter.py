@@ -62,7 +62,11 @@ _ELSEWHERE = (
     "Compute it before `from_jax`, from constants alone, or on a host after revealing its operand."
 )
 _ADVICE = {
-    ("eig", "eigh", "svd", "schur"): "Use power iteration in a `fori_loop`, or reveal the matrix.",
+    ("svd",): "For least squares, use `solve` on the normal equations; or reveal the matrix.",
+    ("approx_top_k",): "Use `lax.top_k`.",
+    ("reduce", "reduce_window"): "Use a sum, a max or a min, or `lax.associative_scan`.",
+    ("unvmap_any",): "Remove Equinox's `error_if`, since nobody can see its condition.",
+    ("eig", "eigh", "schur"): "Use power iteration in a `fori_loop`, or reveal the matrix.",
     ("qr", "geqrf", "householder_product"): "Use `cholesky` or `solve` on the normal equations.",
     ("fft", "complex"): "Multiply by constant matrices of sines and cosines.",
     ("pure_callback", "io_callback"): "Workers run no Python. Write the step in JAX.",

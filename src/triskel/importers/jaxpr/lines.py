@@ -39,4 +39,4 @@ def checks_a_domain(eqn: JaxprEqn) -> bool:
 @functools.cache
 def _has_domains(file: str) -> bool:
     path = Path(file)
-    return "jax" in path.parts and (path.parent.name == "stats" or path.stem == "linalg")
+    return "jax" in path.parts and ("scipy" in path.parts or path.stem == "linalg")

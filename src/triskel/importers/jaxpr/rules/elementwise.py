@@ -117,7 +117,7 @@ def _bitcast(b: Interpreter, e: Equation, x: Node) -> Node:
             return b.cast(x, b.type_for(after, x.public))
     raise Unsupported(
         "needs 32 or 64 bits on both sides, and a secret has no floating-point bits. "
-        "Use arithmetic: `floor(log2(x))` gives an exponent."
+        "Use `x < 0` for its sign, and `floor(log2(x))` for its exponent."
     )
 
 
@@ -168,5 +168,5 @@ _TABLE: dict[str, _Rule] = {
 def _elementwise(b: Interpreter, e: Equation, *args: Node) -> Node:
     result = _TABLE[e.name](b, e, *args)
     if b.rounds(result):
-        return b.curves.direct(result)
+        return result if b.has_epsilon(result) else b.curves.direct(result)
     return integers.wrapped(b, result, e.dtype)
