@@ -32,8 +32,10 @@ def origin_of(eqn: JaxprEqn, outer: Origin) -> Origin:
 
 def checks_a_domain(eqn: JaxprEqn) -> bool:
     """Whether it is from the part of JAX that gives an infinity for an argument out of range."""
-    codes = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else []
-    return any(_has_domains(code.co_filename) for code in codes)
+    traceback = eqn.source_info.traceback
+    if traceback is None:
+        return False
+    return any(_has_domains(code.co_filename) for code in traceback.raw_frames()[0])
 
 
 @functools.cache
