@@ -6,6 +6,7 @@ from triskel.compiler.ranges import largest
 from triskel.dtypes import Fixed, fixed
 
 MAIN = [fixed(9, 10), fixed(13, 18), fixed(8, 27), fixed(24, 40)]
+NEAREST = fixed(13, 18, rounding="nearest")
 ODD = [
     fixed(44, 40),
     fixed(21, 20),
@@ -14,8 +15,7 @@ ODD = [
     fixed(2, 50),
     fixed(80, 20),
     fixed(13, 18, ring=128),
-    fixed(13, 18, rounding="nearest"),
-    fixed(24, 40, rounding="nearest"),
+    NEAREST,
     Fixed(128, 14, 23, "stochastic", False),
 ]
 

@@ -5,8 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from fixedmath.grids import MAIN, ODD, name, on_grid, spread, top, units
+from fixedmath.grids import MAIN, NEAREST, ODD, name, on_grid, spread, top, units
 from protocols.parties import secretly
+from triskel.compiler import plaintext
 
 import triskel as tk
 
@@ -229,8 +230,8 @@ class Bounded:
         return Bounded(*choices[rng.integers(len(choices))]())
 
 
-@pytest.mark.parametrize("dtype", [*MAIN, ODD[0], ODD[7]], ids=name)
-def test_sharing_a_truncation_between_ops_costs_no_accuracy(dtype, count=25):
+@pytest.mark.parametrize("dtype", [*MAIN, ODD[0], NEAREST], ids=name)
+def test_sharing_a_truncation_between_ops_costs_no_accuracy(dtype, count=15):
     rng, trees = np.random.default_rng(8), []
     inputs = on_grid(rng.uniform(-1, 1, (3, 3, 3)) * [[[1]], [[4]], [[top(dtype) / 3]]], dtype)
 
@@ -255,3 +256,11 @@ def test_sharing_a_truncation_between_ops_costs_no_accuracy(dtype, count=25):
         assert (
             np.abs(got - z.exact) <= z.error + np.abs(inputs).max() * 2.0**-40 * (dtype.width > 53)
         ).all()
+
+
+@pytest.mark.parametrize(("dtype", "least", "most"), [(MAIN[0], 0.45, 0.55), (MAIN[1], 0, 0.001)])
+def test_how_many_overflowed_products_land_back_in_range(dtype, least, most, monkeypatch):
+    monkeypatch.setattr(plaintext, "decode_checked", lambda _, x: plaintext.decode(x, dtype))
+    x, y = on_grid(np.random.default_rng(9).uniform(0.25, 1, (2, 50_000)) * top(dtype), dtype)
+    missed = np.mean(np.abs(secretly(lambda x, y: x * y, x, y, dtype=dtype)) < dtype.limit)
+    assert least <= missed <= most

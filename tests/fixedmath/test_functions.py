@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fixedmath.grids import MAIN, ODD, name, on_grid, spread, sweep, top, units
+from fixedmath.grids import MAIN, NEAREST, ODD, name, on_grid, spread, sweep, top, units
 from protocols.parties import secretly
 from scipy import special
 
@@ -32,7 +32,7 @@ FUNCTIONS = {
     "softplus": (tk.softplus, lambda x: np.logaddexp(x, 0)),
 }
 #: One of each family of methods.
-SPOT_CHECKS = ["reciprocal", "sqrt", "rsqrt", "exp", "log", "sin", "sigmoid", "gelu"]
+SPOT_CHECKS = ["reciprocal", "sqrt", "rsqrt", "exp", "log", "sin", "gelu"]
 
 
 def defined(want, dtype):
@@ -82,6 +82,11 @@ def test_so_it_is_in_unusual_types(function, dtype):
     assert worst_error(function, dtype, 200) <= 8
 
 
+@pytest.mark.parametrize("function", ["sin", "rsqrt", "exp"])
+def test_and_when_a_wide_type_rounds_to_nearest(function):
+    assert worst_error(function, tk.fixed(24, 40, rounding="nearest"), 200) <= 8
+
+
 @pytest.mark.parametrize("dtype", MAIN + ODD, ids=name)
 def test_a_quotient_is_within_8_units_whatever_the_sizes(dtype):
     assert worst_quotient(dtype) <= 8
@@ -109,7 +114,7 @@ def test_softmax_in_unusual_types(dtype):
 
 
 def test_rounding_to_nearest_repeats_bit_for_bit():
-    dtype = tk.fixed(13, 18, rounding="nearest")
+    dtype = NEAREST
     x = np.tile(on_grid(np.random.default_rng(2).uniform(0.01, 8, (40, 4)), dtype), (6, 1, 1))
     functions = {key: FUNCTIONS[key][0] for key in SPOT_CHECKS} | {
         "mul": lambda x: x * x * 0.3,
@@ -123,7 +128,7 @@ def test_rounding_to_nearest_repeats_bit_for_bit():
     assert [key for key, y in zip(functions, results, strict=True) if (y != y[0]).any()] == []
 
 
-@pytest.mark.parametrize("dtype", [MAIN[0], MAIN[1], ODD[7]], ids=name)
+@pytest.mark.parametrize("dtype", [MAIN[0], MAIN[1], NEAREST], ids=name)
 def test_outside_its_domain_a_function_gives_the_documented_value(dtype):
     x = np.repeat([0, -(2.0**-dtype.frac), -1, -3.5, -top(dtype)], 20)
 

@@ -9,6 +9,7 @@ from protocols.reference import execute, interpret
 from three_parties import NUMBER, clinic, helper, joint, lab, on_shares
 
 import triskel as tk
+from triskel.compiler import tiling
 from triskel.kernels import words
 from triskel.protocols.loops import Loop
 from triskel.protocols.script import Ring, Script, gather
@@ -117,6 +118,16 @@ def test_random_programs_match_numpy(seed):
     program = random_program(seed, shape)
     want = program(x, y, np, numpy_loop)
     np.testing.assert_array_equal(secretly(program, x, y, dtype=dtype), want)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_programs_match_numpy_when_they_run_in_slices(seed, monkeypatch):
+    monkeypatch.setattr(tiling, "LARGE", 20)
+    monkeypatch.setattr(tiling, "SLICE", 12)
+    shape = (12 + seed, 3)
+    x, y = np.random.default_rng(seed).integers(-3, 4, (2, *shape)).astype(float)
+    program = random_program(seed, shape)
+    np.testing.assert_array_equal(secretly(program, x, y), program(x, y, np, numpy_loop))
 
 
 def test_a_machine_that_is_used_again_keeps_nothing_of_its_last_run():

@@ -1,0 +1,144 @@
+"""Plant faults in the protocols and the compiler, one at a time, and see that a test catches each.
+
+    python benchmarks/faults.py
+
+Each fault goes into a temporary copy of the source. Its tests must pass there before it is
+planted, and fail afterwards. The exit status is 1 if a fault goes unnoticed.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PRIVACY = "tests/protocols/test_privacy.py"
+ARITHMETIC = "tests/fixedmath/test_arithmetic.py"
+MACHINE = "tests/runtime/test_machine.py"
+
+
+class Fault(NamedTuple):
+    """A change to one file of the package, and the tests that should notice it."""
+
+    name: str
+    file: str
+    right: str
+    wrong: str
+    tests: str
+
+
+FAULTS = [
+    Fault(
+        "The dealer shares a value with no mask",
+        "protocols/shares.py",
+        "b = value - a\n",
+        "left, a, b = left * 0, a * 0, value\n",
+        f"{PRIVACY}::test_each_hosts_view_is_distributed_the_same_for_two_secrets",
+    ),
+    Fault(
+        "A shuffle hands rows on under a mask that the receiver knows",
+        "protocols/shuffle.py",
+        "[script.draw((giver, keeper), x.ring, x.shape) for",
+        "[script.draw((giver, keeper, to), x.ring, x.shape)[:2] for",
+        f"{PRIVACY}::test_at_full_size_every_message_has_a_mask_of_its_own",
+    ),
+    Fault(
+        "Every turn of a loop uses the same masks",
+        "runtime/machine.py",
+        "stream.new_page()",
+        "self._pages.get(group) or stream.new_page()",
+        f"{MACHINE}::test_what_travels_is_noise_that_never_repeats_across_turns_stages_and_runs",
+    ),
+    Fault(
+        "Large draws overlap in their stream",
+        "compiler/schedule.py",
+        "ends[draw.group] += size\n",
+        "ends[draw.group] += size // 32 * 16\n",
+        f"{MACHINE}::test_no_two_draws_overlap",
+    ),
+    Fault(
+        "A truncation has no room for negative numbers",
+        "protocols/truncate.py",
+        "offset = 1 << kept - 2 if",
+        "offset = 1 << kept - 3 if",
+        f"{ARITHMETIC}::test_a_product_is_within_one_unit",
+    ),
+    Fault(
+        "Stochastic rounding is biased by half a step",
+        "protocols/truncate.py",
+        "(exact << shift - 1)",
+        "(1 << shift - 1)",
+        f"{ARITHMETIC}::test_a_product_rounds_up_as_often_as_the_fraction_that_it_drops",
+    ),
+    Fault(
+        "A comparison leaves no bit for the difference",
+        "fixedmath/order.py",
+        "dtype.width + (not against_zero)",
+        "dtype.width",
+        f"{ARITHMETIC}::test_comparisons_are_exact_to_the_ends_of_the_type",
+    ),
+    Fault(
+        "A carry that is another's next value is overwritten first",
+        "protocols/loops.py",
+        'x.op in ("carry", "alias")',
+        'x.op == "alias"',
+        "tests/runtime/test_local.py::test_loops_nest_swap_their_carries_and_may_run_no_turns",
+    ),
+    Fault(
+        "A difference of products is fused as their sum",
+        "compiler/linear.py",
+        "lambda z: z * sign",
+        "lambda z: z",
+        f"{ARITHMETIC}::test_sharing_a_truncation_between_ops_costs_no_accuracy",
+    ),
+    Fault(
+        "A stage's plan is reused for other published values",
+        "compiler/stages.py",
+        "(x.shape, x.tobytes())",
+        "x.shape",
+        "tests/compiler/test_stages.py::test_a_published_mask_selects_on_shares",
+    ),
+    Fault(
+        "The predicted cost counts an inner loop once for all turns of the outer",
+        "compiler/cost.py",
+        "executions[outer] * _turns(",
+        "_turns(",
+        "tests/compiler/test_cost.py::test_a_line_in_a_loop_is_charged_for_every_turn",
+    ),
+]
+
+
+def outcome(source: Path, *tests: str) -> pytest.ExitCode:
+    environment = os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": "1"}
+    command = [sys.executable, "-m", "pytest", "-x", "-p", "no:cacheprovider", *tests]
+    run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=False)
+    return pytest.ExitCode(run.returncode)
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder)
+        package = shutil.copytree(ROOT / "src" / "triskel", source / "triskel")
+        if outcome(source, *(fault.tests for fault in FAULTS)) != pytest.ExitCode.OK:
+            sys.exit("The tests fail with no fault planted.")
+        missed = 0
+        for fault in FAULTS:
+            path = package / fault.file
+            sound = path.read_text()
+            if sound.count(fault.right) != 1:
+                sys.exit(f"{fault.file} no longer has one place for: {fault.name}.")
+            path.write_text(sound.replace(fault.right, fault.wrong))
+            caught = outcome(source, fault.tests) == pytest.ExitCode.TESTS_FAILED
+            path.write_text(sound)
+            missed += not caught
+            print(f"{'caught' if caught else 'MISSED'}  {fault.name}", flush=True)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
