@@ -129,9 +129,9 @@ def test_one_copy_of_a_column_can_be_left_out(tables, patients):
 
 def test_ids_that_do_not_match(tables, patients, tmp_path):
     left, right = patients[["id", "income"]], patients[["id", "cost"]]
-    with pytest.raises(tk.ArgumentError, match="239 rows.*--join inner"):
+    with pytest.raises(tk.ArgumentError, match=r"239 rows.*--join inner"):
         fit(tables(left[1:], right, id="id"))
-    with pytest.raises(tk.RunError, match="The ids do not match.*--join inner"):
+    with pytest.raises(tk.RunError, match=r"The ids do not match.*--join inner"):
         data = tables(left[1:], right[:-1], id="id", shares=True)
         tk.learn.LinearRegression().fit(data, "cost", to="a", out="model.onnx")
     assert not (tmp_path / "model.onnx").exists()

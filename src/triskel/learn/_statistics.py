@@ -54,7 +54,7 @@ class Statistics:
             )
 
     def notes(self) -> list[str]:
-        notes = [*self.layout.notes(), "Blanks count for nothing, and are not filled in."]
+        notes = [*self.layout.notes(), "Blanks and rare categories are not counted."]
         if self.by:
             notes.append(
                 f"A row is in no group if its {self.by.name!r} is blank, or is a value that no "

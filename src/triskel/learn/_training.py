@@ -277,8 +277,9 @@ def _card(layout: Layout, target: Column, recipe: Recipe) -> Card:
         for column in layout.columns
         if column is not target and (column.type == "number" or len(column.categories) > 1)
     )
+    [home] = [stack for stack in layout.stacks if target in stack.columns]
     hidden = (recipe.hidden,) if recipe.model == "mlp" else ()
-    card = Card(features, target.name, _classes(target, recipe), hidden)
+    card = Card(features, target.name, _classes(target, home, recipe), hidden)
     if not features:
         raise ArgumentError(f"There is no column of numbers or categories beside {target.name!r}.")
     if card.widths[0] > MAX_INPUTS:
@@ -289,7 +290,7 @@ def _card(layout: Layout, target: Column, recipe: Recipe) -> Card:
     return card
 
 
-def _classes(target: Column, recipe: Recipe) -> tuple[Label, ...]:
+def _classes(target: Column, home: Stack, recipe: Recipe) -> tuple[Label, ...]:
     """The target's classes, or none for a regression."""
     classes, classifies = target.categories, recipe.classifies
     if recipe.model != "mlp":
@@ -309,9 +310,9 @@ def _classes(target: Column, recipe: Recipe) -> tuple[Label, ...]:
     if not 2 <= len(classes) <= MAX_CATEGORIES:
         raise ArgumentError(
             f"A classifier needs 2 to {MAX_CATEGORIES} classes, each in {MIN_ROWS} rows of one "
-            f"table, and {target.name!r} has {listed(classes) or 'none'}. If it is constant, "
-            "choose another target. If it is a quantity, use the linear model. If its classes "
-            "are rare, name them with `--classes`."
+            f"table, and {target.name!r} in {home} has {listed(classes) or 'none'}. "
+            "If it is constant, choose another target. If it is a quantity, use the linear model. "
+            "If its classes are rare, name them with `--classes`."
         )
     return classes
 
