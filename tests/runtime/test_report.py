@@ -3,7 +3,7 @@ import io
 import pytest
 from rich.console import Console
 
-from triskel.runtime.display import size
+from triskel.display import size
 from triskel.runtime.exchange import Meter, Outcome
 from triskel.runtime.report import Report
 

@@ -59,7 +59,7 @@ def main(argv: list[str] | None = None) -> None:
     try:
         app(argv, prog_name="triskel")
     except TriskelError as error:
-        from triskel.runtime.display import plain
+        from triskel.display import plain
 
         typer.echo("Error: " + "\n".join(map(plain, str(error).split("\n"))), err=True)
         sys.exit(1)

@@ -13,9 +13,8 @@ from triskel.cli.programs import Arguments, ProgramName, pairs, read_arguments, 
 from triskel.errors import ArgumentError, RunError, UnknownShapeError
 
 if TYPE_CHECKING:
-    from triskel.compiler.disclosure import Source
+    from triskel.display import Part
     from triskel.graph.node import Graph, Shape
-    from triskel.runtime.display import Part
 
 _MOST_DRAWN = 3000
 
@@ -63,7 +62,7 @@ def command(
 def show(parts: list[Part]) -> None:
     from rich.console import Console
 
-    from triskel.runtime.display import rich_part
+    from triskel.display import rich_part
 
     console = Console()
     for part in parts:
@@ -72,55 +71,14 @@ def show(parts: list[Part]) -> None:
 
 
 def disclosure_parts(graph: Graph) -> list[Part]:
-    """What a program reads and who learns what, as paragraphs and tables."""
-    from triskel.compiler.disclosure import disclosures
-    from triskel.runtime.display import Table
+    from triskel.compiler import listing
 
-    found = disclosures(graph)
-    trios = [(x.name, x.kind, ", ".join(x.hosts)) for x in found.placements]
-    inputs = [(str(x.origin), str(x), _extent(x)) for x in found.sources]
-    events = [
-        (
-            str(event.origin),
-            f"{'all hosts' if event.kind in _TO_ALL else ', '.join(event.hosts)} {event.what}",
-            ", ".join(dict.fromkeys(map(str, event.sources))) or "no private values",
-        )
-        for event in found.events
-    ]
-    return [
-        f"Hosts: {', '.join(found.hosts)}. All of them see the program and its constants.",
-        Table(("Placement", "Kind", "Players (any two can open its shares)"), trios, words=3),
-        Table(("Line", "Input", "What is read"), inputs, words=3),
-        Table(("Line", "Who learns what", "Depends on"), events, words=3),
-    ]
-
-
-_TO_ALL = ("publish", "shape", "failure")
-
-
-def _extent(source: Source) -> str:
-    parts = [source.dtype, "any shape" if source.shape is None else f"shape {source.shape}"]
-    if source.kind == "argument":
-        parts.append("chosen by the client")
-    elif source.columns:
-        parts.append(f"columns {', '.join(map(repr, source.columns))}")
-    elif source.query == "":
-        parts.append("all of it")
-    if prepared := source.prepared:
-        forms: dict[str, list[str]] = {}
-        for column, form in prepared:
-            forms.setdefault(form, []).append(repr(column))
-        parts += [f"{', '.join(names)} as {form}" for form, names in forms.items()]
-    elif source.query is None:
-        parts.append("a query chosen at run time")
-    elif source.query:
-        parts.append(f"query {source.query}")
-    return "; ".join(parts)
+    return listing.disclosure_parts(graph)
 
 
 def cost_parts(prepared: Graph) -> list[Part]:
     from triskel.compiler.cost import predict
-    from triskel.runtime.display import counted, size
+    from triskel.display import counted, size
     from triskel.runtime.report import traffic_tables
 
     try:

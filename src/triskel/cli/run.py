@@ -98,7 +98,7 @@ def _results(folder: Path) -> Storage:
 def _show(outputs: Mapping[str, Any], results: Storage | None) -> None:
     import numpy as np
 
-    from triskel.runtime.display import plain
+    from triskel.display import plain
 
     for name, value in outputs.items():
         label = f"{plain(name)}: "

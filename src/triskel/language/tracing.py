@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import warnings
@@ -9,7 +10,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from triskel import dtypes
-from triskel.errors import ArgumentTypeError, TraceError
+from triskel.compiler.listing import disclosure_parts
+from triskel.display import Table, to_html
+from triskel.errors import ArgumentTypeError, TraceError, TriskelError
 from triskel.graph.node import Graph, Node, Origin, Placement, Shape
 from triskel.language import default, roles, types, values
 from triskel.language.emit import Site
@@ -73,6 +76,20 @@ class Computation:
         self._roles = roles.names(role_map)
         self._origin = here()
         self._graphs: dict[tuple[tuple[str, Shape], ...], Graph] = {}
+
+    def __repr__(self) -> str:
+        return f"<Computation {getattr(self.func, '__name__', self.func)}>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook: what it reads, and who learns what."""
+        owners: dict[str, str] = {}
+        try:
+            owners = self.owners
+            # On a copy, so that looking does not fix the values that the function closes over.
+            return to_html([repr(self), *disclosure_parts(copy.copy(self).trace())])
+        except TriskelError as error:
+            table = Table(("Argument", "Host"), list(owners.items()), words=2)
+            return to_html([repr(self), table, f"Who learns what is not known yet. {error}"])
 
     def with_role_map(self, role_map: Mapping[Any, Any] | None) -> Computation:
         """A copy whose placements are renamed, all at once, by a dict from names to names."""

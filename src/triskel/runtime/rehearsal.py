@@ -10,6 +10,7 @@ import numpy as np
 
 from triskel.compiler.passes import prepare
 from triskel.compiler.ranges import fitting
+from triskel.display import Part, Printable, Table
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentTypeError, RangeError, TriskelError
 from triskel.graph.evaluate import unrounded
@@ -17,7 +18,6 @@ from triskel.graph.node import Node, Origin
 from triskel.runtime.base import output_names
 from triskel.runtime.binding import Program, bind
 from triskel.runtime.checks import check_encoding
-from triskel.runtime.display import Part, Printable, Table
 from triskel.runtime.shadow import Fault, Shadow
 from triskel.runtime.storage import open_storage
 from triskel.runtime.walk import Cell

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from triskel.display import Part, Printable, Table, counted, size, to_html
 from triskel.graph.node import Origin
-from triskel.runtime.display import Part, Printable, Table, counted, size
 from triskel.runtime.exchange import Meter, Outcome
 
 
@@ -86,3 +88,15 @@ class Result(dict[str, Any]):
     def __init__(self, outputs: Mapping[str, Any], report: Report) -> None:
         super().__init__(outputs)
         self.report = report
+
+    def _repr_html_(self) -> str:
+        rows = [(name, *_preview(value)) for name, value in self.items()]
+        return to_html([Table(("Output", "Type", "Value"), rows, words=3), self.report.summary()])
+
+
+def _preview(value: Any) -> tuple[str, str]:
+    if isinstance(value, str):
+        return "string", value
+    array = np.asarray(value)
+    text = np.array2string(array, precision=6, separator=", ", threshold=40)
+    return f"{array.dtype}, shape {array.shape}", " ".join(text.split())
