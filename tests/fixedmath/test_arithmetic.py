@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from fixedmath.grids import MAIN, NEAREST, ODD, name, on_grid, spread, top, units
 from protocols.parties import secretly
-from triskel.compiler import plaintext
 
 import triskel as tk
+from triskel.compiler import plaintext
 
 every_type = pytest.mark.parametrize("dtype", MAIN + ODD, ids=name)
 INTEGERS = [tk.int32, tk.uint32, tk.int64, tk.uint64]
@@ -149,8 +149,8 @@ def test_integers_compare_exactly_at_their_extremes(dtype):
 def test_a_public_threshold_is_rounded_like_the_data_but_never_to_zero():
     x = on_grid(np.array([-8191, -0.1, -4e-6, 0, 4e-6, 0.1, 8191]), MAIN[1])
     for threshold in (1e-9, -1e-9, 0.0, 0.1, -0.1):
-        got = secretly(lambda x, c=threshold: comparisons(x, c)[:4], x)
-        want = comparisons(x, on_grid(threshold, MAIN[1]) or threshold)[:4]
+        got = secretly(lambda x, c=threshold: comparisons(x, c), x)
+        want = comparisons(x, on_grid(threshold, MAIN[1]) or threshold)
         np.testing.assert_array_equal(got, want)
 
 

@@ -73,7 +73,7 @@ def test_a_secret_moves_between_trios_that_share_hosts(players):
 def test_loops_nest_swap_their_carries_and_may_run_no_turns():
     def fibonacci(x):
         def outer(i, pair):
-            a, b = tk.loop(3, lambda j, p: (p[1], p[0] + p[1] * (j < i)), pair)
+            a, b = tk.loop(3, lambda j, p: (p[1] + p[0] * (j < i), p[0]), pair)
             return tk.loop(0, lambda _, p: (p[0] * p[1], p[1]), (b, a))
 
         return tk.loop(4, outer, (x, tk.abs(x)))
@@ -81,7 +81,7 @@ def test_loops_nest_swap_their_carries_and_may_run_no_turns():
     a, b = X, np.abs(X)
     for i in range(4):
         for j in range(3):
-            a, b = b, a + b * (j < i)
+            a, b = b + a * (j < i), a
         a, b = b, a
     np.testing.assert_array_equal(list(run(fibonacci, X).values()), [a, b])
 

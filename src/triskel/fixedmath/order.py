@@ -34,7 +34,7 @@ def less(x: Share, y: Share, dtype: DType) -> Share:
     if isinstance(dtype, Fixed):
         against_zero = any(all(part.is_zero for part in z.arrays()) for z in (x, y))
         return negative(x.split - y.split, min(dtype.width + (not against_zero), dtype.ring))
-    return less_by_tops(*(top_bit(z, dtype) for z in (x, y, x - y)), dtype)
+    return less_by_tops(top_bit(x, dtype), top_bit(y, dtype), top_bit(x - y, dtype), dtype)
 
 
 def top_bit(x: Share, dtype: DType) -> Share:

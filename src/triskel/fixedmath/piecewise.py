@@ -65,7 +65,7 @@ class Cut:
         return self._x.split.map(remainder)
 
     def clamp(self, pieces: range, middle: Share, low: Share | None, high: Share | None) -> Share:
-        """`middle` on these pieces, `low` before them and `high` after; None if x is never there."""
+        """`middle` on these pieces, `low` before and `high` after; None if x is never there."""
         reach = 1 << max(self._whole, 0)
         tails = []
         if low and pieces.start > -reach:
@@ -117,7 +117,10 @@ def evaluate(cut: Cut, table: Table, out: Fixed) -> Share:
 
 
 def horner(coefficients: Sequence[Share], u: Share, frac: int, working: Fixed) -> Share:
-    """A polynomial, lowest power first, at |u| <= 1 with `frac` fraction bits. 2 rounds a degree."""
+    """A polynomial, lowest power first, at |u| <= 1 with `frac` fraction bits.
+
+    Cost: 2 rounds a degree.
+    """
     bound = working.whole + working.frac
     if (excess := bound + frac + 1 - ROOM) > 0:
         u, frac = Pending(u.parts, excess, frac).settle(working), frac - excess
