@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test
+.PHONY: example test docs
 
 example: .venv/installed
 	$(BIN)/triskel run examples/joint_diagnosis.py
 
-test: .venv/installed-dev
+test: .venv/installed-dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
-.PHONY: bench soak fuzz
+# The manual, in site/index.html.
+docs: .venv/installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+.PHONY: bench soak fuzz installs
 
 # For slow links: make bench BENCH=--slow-links
 bench: .venv/installed-dev .venv-spu/installed
@@ -29,6 +33,11 @@ soak: .venv/installed-dev
 fuzz: .venv/installed-dev
 	$(BIN)/pip install --quiet atheris
 	for parser in frames graphs moose; do $(BIN)/python benchmarks/fuzz.py $$parser || exit; done
+
+# Needs Python 3.11 and 3.13. To name them: make installs INSTALLS="--python PATH PATH"
+installs: .venv/installed
+	$(BIN)/pip install --quiet uv
+	$(BIN)/python benchmarks/installs.py $(INSTALLS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 # Names are imported when they are first used, so that `import triskel` stays quick. Type checkers
 # read these imports; at run time, the tables below stand in for them.
 if TYPE_CHECKING:
-    from triskel import init, jacobian, learn, rounding, scaling
+    from triskel import init, jacobian, learn, onnx, rounding, scaling
     from triskel.cluster import Cluster, local_cluster
     from triskel.dtypes import (
         DType,
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
         TriskelError,
         UnknownShapeError,
     )
-    from triskel.importers import onnx
     from triskel.importers.jaxpr import from_jax
     from triskel.language.arithmetic import (
         abs,
@@ -168,7 +167,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_PACKAGES = ("init", "jacobian", "learn", "rounding", "scaling")
+_PACKAGES = ("init", "jacobian", "learn", "onnx", "rounding", "scaling")
 _MODULES = {
     "cluster": "Cluster local_cluster",
     "dtypes": "DType bool_ fixed float32 float64 int32 int64 ring64 uint32 uint64",
@@ -223,8 +222,6 @@ __all__ = sorted(_HOMES.keys() - {"from_jax"})
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"triskel.{name}")
-    if name == "onnx":
-        return importlib.import_module("triskel.importers.onnx")
     if name not in _HOMES:
         raise AttributeError(f"module 'triskel' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"triskel.{_HOMES[name]}"), name)
@@ -232,4 +229,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_PACKAGES, "onnx", "__version__"])
+    return sorted([*_HOMES, *_PACKAGES, "__version__"])

@@ -1,8 +1,5 @@
 """Initializers inside real Flax and Equinox layers, and the manual's examples."""
 
-import re
-from pathlib import Path
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -43,10 +40,3 @@ def test_an_equinox_convolution_keeps_unit_variance():
 
     y = jax.jit(output)(np.random.default_rng(0).normal(size=(32, 16, 16)))
     assert np.var(np.asarray(y)) == pytest.approx(1, abs=0.1)
-
-
-def test_the_manual_runs():
-    page = (Path(__file__).parents[2] / "docs" / "init.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

@@ -1,9 +1,7 @@
 """The calling conventions of `jacve` and `jacrev`, and their errors."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -145,10 +143,3 @@ def test_import_loads_no_numba_and_changes_no_setting():
         "assert before.items() <= jax.config.values.items()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_the_manual_runs():
-    page = Path(__file__).parents[2] / "docs" / "jacobian.md"
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

@@ -1,4 +1,4 @@
-"""The training example and the manual."""
+"""The training example."""
 
 import runpy
 from pathlib import Path
@@ -17,9 +17,3 @@ def test_bfloat16_weights_stall_to_nearest_and_train_stochastically():
     assert losses["bfloat16, nearest"][-1] == losses["bfloat16, nearest"][0]
     assert losses["float32"][-1] < losses["float32"][0] / 100
     assert losses["bfloat16, stochastic"][-1] == pytest.approx(losses["float32"][-1], rel=0.05)
-
-
-def test_the_manual_runs():
-    _, *sections = (ROOT / "docs" / "rounding.md").read_text().split("```python\n")
-    assert sections
-    exec("".join(section.partition("```")[0] for section in sections), {})

@@ -7,6 +7,8 @@ from triskel.moose._program import Program
 from triskel.moose._reader import MAX_BYTES, parse
 from triskel.moose._writer import write
 
+__all__ = ["deserialize_computation", "serialize_computation"]
+
 MAGIC = b"\x89triskel-moose\n"
 _VERSION = 1
 

@@ -14,6 +14,8 @@ from triskel.moose.edsl._ops import checked
 from triskel.moose.edsl.base import AbstractComputation
 from triskel.moose.pymoose import elk_compiler
 
+__all__ = ["trace", "trace_and_compile"]
+
 
 def trace(abstract_computation: AbstractComputation) -> Program:
     """The operations that the return value depends on. Neither shapes nor kernels are checked."""

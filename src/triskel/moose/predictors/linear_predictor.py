@@ -13,6 +13,8 @@ from triskel.moose.predictors import _onnx
 from triskel.moose.predictors.predictor import Predictor, affine
 from triskel.moose.predictors.predictor_utils import DEFAULT_FIXED_DTYPE
 
+__all__ = ["LinearClassifier", "LinearPredictor", "LinearRegressor", "PostTransform"]
+
 
 class PostTransform(Enum):
     NONE = 1

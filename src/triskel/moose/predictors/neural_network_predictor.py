@@ -14,6 +14,8 @@ from triskel.moose.predictors import _onnx
 from triskel.moose.predictors.predictor import Predictor, affine
 from triskel.moose.predictors.predictor_utils import DEFAULT_FIXED_DTYPE
 
+__all__ = ["Activation", "NeuralNetwork"]
+
 
 class Activation(Enum):
     IDENTITY = 1

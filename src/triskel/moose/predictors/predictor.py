@@ -12,6 +12,8 @@ from triskel.moose.edsl import base as pm
 from triskel.moose.edsl.base import Expression
 from triskel.moose.predictors.predictor_utils import DEFAULT_FIXED_DTYPE, DEFAULT_FLOAT_DTYPE
 
+__all__ = ["AesWrapper", "Predictor"]
+
 
 class Predictor:
     """Call one under `with predictor.replicated`, on a fixed tensor of (rows, features)."""

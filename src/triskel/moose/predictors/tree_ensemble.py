@@ -14,6 +14,13 @@ from triskel.moose.predictors import _onnx
 from triskel.moose.predictors.predictor import Predictor, both_classes
 from triskel.moose.predictors.predictor_utils import DEFAULT_FIXED_DTYPE
 
+__all__ = [
+    "DecisionTreeRegressor",
+    "TreeEnsemble",
+    "TreeEnsembleClassifier",
+    "TreeEnsembleRegressor",
+]
+
 #: For ONNX's tests: whether a tie goes left, and whether the true branch is the right one.
 _MODES = {
     "BRANCH_LT": (False, False),

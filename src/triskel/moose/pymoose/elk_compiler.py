@@ -12,6 +12,8 @@ from triskel.moose._lower import Lowered, as_runtime_errors
 from triskel.moose._program import Program
 from triskel.moose.computation.utils import deserialize_computation, serialize_computation
 
+__all__ = ["MooseComputation", "compile_computation"]
+
 _DEFAULT_PASSES = ("typing", "deprecatedShape", "lowering", "prune", "networking", "toposort")
 _PASSES = (*_DEFAULT_PASSES, "wellformed", "print", "dump")
 

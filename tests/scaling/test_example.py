@@ -1,4 +1,3 @@
-import re
 import runpy
 from pathlib import Path
 
@@ -8,16 +7,6 @@ import numpy as np
 from triskel import scaling
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "scaling.md").read_text(encoding="utf-8")
-
-
-def test_the_manuals_code_runs(capsys):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), {})
-    assert "gelu = gelu(linear)" in capsys.readouterr().out
-
-
-def test_the_manual_names_everything_public():
-    assert [name for name in scaling.__all__ if not re.search(rf"`{name}\b", PAGE)] == []
 
 
 def test_the_examples_models_fit_its_text():

@@ -1,0 +1,56 @@
+site_name: Triskel
+site_description: Joint statistics, training and prediction on data that no party may show the others
+strict: true
+# So that the built pages open from a folder, with no server.
+use_directory_urls: false
+
+theme:
+  name: material
+  # The pages load nothing from other hosts.
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+hooks: [tools/reference.py]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - tutorial.md
+  - How to:
+      - Analyse tables with no code: tables.md
+      - Run JAX on shares: jax.md
+      - Run an ONNX model: onnx.md
+      - Deploy workers: deployment.md
+      - Come from Moose: moose.md
+      - Keep secrets between runs: saved-secrets.md
+  - Writing programs:
+      - language.md
+      - running.md
+      - numbers.md
+      - storage.md
+  - Background:
+      - security.md
+      - performance.md
+      - comparison.md
+      - architecture.md
+  - JAX libraries:
+      - rounding.md
+      - scaling.md
+      - init.md
+      - jacobian.md
+  - Reference:
+      - reference/index.md
+      - reference/triskel.md
+      - reference/models.md
+      - reference/libraries.md
+      - reference/commands.md
