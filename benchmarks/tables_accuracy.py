@@ -1,6 +1,6 @@
 """Train on public data sets, split by rows and by columns, and compare with scikit-learn.
 
-    python benchmarks/tables_accuracy.py [--mlp] [NAME ...]
+    python benchmarks/tables_accuracy.py [--mlp] [--split rows] [NAME ...]
 
 Both sides train on the same three quarters of the rows. The rest are scored on shares by `predict`,
 and in onnxruntime from the model's file.
@@ -130,6 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(DATA))
     parser.add_argument("--mlp", action="store_true", help="compare the networks instead")
+    parser.add_argument("--split", choices=["rows", "columns"], help="by default, both")
     options = parser.parse_args()
     print("| Data | Split by | Ours / scikit-learn's | Gap to onnxruntime |\n|---|---|---|---|")
     with (
@@ -137,7 +138,7 @@ def main():
         tk.local_cluster(HOSTS, storage=dict.fromkeys(HOSTS, folder)) as runtime,
     ):
         for name in options.names:
-            for split in ("rows", "columns"):
+            for split in [options.split] if options.split else ["rows", "columns"]:
                 ours, theirs, gap = compare(name, split, Path(folder), runtime, options.mlp)
                 both = ", ".join(f"{key} {ours[key]:.4f} / {theirs[key]:.4f}" for key in ours)
                 print(f"| {name} | {split} | {both} | {gap:.0e} |", flush=True)

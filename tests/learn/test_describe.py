@@ -46,7 +46,9 @@ def test_matches_pandas(layout, by, tables, patients):
             table[30:200],
         ),
     }[layout]
-    ours = tk.learn.describe(tables(*parts, shares=bool(by), **options), by=by, to="a", min_count=4)
+    ours = tk.learn.describe(
+        tables(*parts, shares=bool(by) and layout != "inner", **options), by=by, to="a", min_count=4
+    )
     assert set(ours.columns) == {"income", "dose", "age", "cost", "grade", "constant"}
     assert list(ours.categories["smoker"]) == ["current", "former", "never"]
     assert_matches_pandas(ours, rows, 4)

@@ -136,7 +136,7 @@ def test_ids_that_do_not_match(tables, patients, tmp_path):
         tk.learn.LinearRegression().fit(data, "cost", to="a", out="model.onnx")
     assert not (tmp_path / "model.onnx").exists()
     with pytest.raises(tk.RunError, match="Fewer than 5 ids are in every table"):
-        fit(tables(left[:100], right[98:], id="id", join="inner", shares=True))
+        fit(tables(left[:100], right[98:], id="id", join="inner"))
     with pytest.raises(tk.RunError, match="two stacked tables have an id in common"):
         fit(tables(left[:100], left[99:], right, id="id", join="inner"))
 

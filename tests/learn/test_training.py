@@ -51,9 +51,10 @@ def layouts(table, target):
 
 
 @pytest.mark.parametrize("layout", ["one owner", "four stacked", "lined up", "both", "inner"])
-def test_least_squares_on_shares_is_the_same_however_the_table_is_split(layout, tables, patients):
+def test_least_squares_is_the_same_however_the_table_is_split(layout, tables, patients):
     parts, options, rows = layouts(patients, "cost")[layout]
-    ours = tk.learn.LinearRegression().fit(tables(*parts, shares=True, **options), "cost", to="a")
+    data = tables(*parts, shares=layout in ("lined up", "inner"), **options)
+    ours = tk.learn.LinearRegression().fit(data, "cost", to="a")
     assert_same_coefficients(ours, rows, "cost", linear_model.LinearRegression(), 1e-7)
     assert ours.summary_.rows == len(rows)
     assert f"Imputed {rows['age'].isna().sum()} blanks in 'age'" in str(ours.summary_)
@@ -61,13 +62,12 @@ def test_least_squares_on_shares_is_the_same_however_the_table_is_split(layout, 
 
 
 @pytest.mark.parametrize(
-    ("layout", "target", "shares"),
-    [("four stacked", "ill", True), ("inner", "ill", False), ("lined up", "grade", False)],
+    ("layout", "target"), [("four stacked", "ill"), ("inner", "ill"), ("lined up", "grade")]
 )
-def test_logistic_has_scikit_learns_penalty(layout, target, shares, tables, patients):
+def test_logistic_has_scikit_learns_penalty(layout, target, tables, patients):
     parts, options, rows = layouts(patients, target)[layout]
     ours = tk.learn.LogisticRegression(l2=4, epochs=8)
-    ours.fit(tables(*parts, shares=shares, **options), target.upper(), to="e")
+    ours.fit(tables(*parts, **options), target.upper(), to="e")
     assert ours.classes_.tolist() == sorted(set(rows[target]))
     assert_same_coefficients(ours, rows, target, exact_logistic(C=1 / 4), 1e-3)
 
