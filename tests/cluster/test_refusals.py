@@ -264,9 +264,10 @@ def test_an_approved_program_still_cannot_reach_outside_the_data_folder(site):
 
 def test_only_listed_files_are_described_and_only_to_clients_that_may_submit(deploy):
     site = deploy()
+    site.start("lab", options=["--publish", "open.csv"])
+    assert "open.csv is published, but is not yet in" in site.log("lab")
     (site.data("lab") / "open.csv").write_text("age,dose\n40,1.5\n50,2.5\n")
     shutil.copy(site.data("lab") / "open.csv", site.data("lab") / "closed.csv")
-    site.start("lab", options=["--publish", "open.csv"])
     expected = tk.LocalRuntime(storage={"lab": site.data("lab")}).describe("lab", "open.csv")
     assert site.client().describe("lab", "open.csv") == expected
     with pytest.raises(RefusedError, match=r"publishes no description of 'closed\.csv'"):

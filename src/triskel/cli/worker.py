@@ -64,7 +64,7 @@ def command(
     party, storage = roster.parties[endpoint.name], FolderStorage(data)
     address = Address.parse(listen) if listen else party.address
     for file in publish or ():
-        if not os.path.isfile(storage.root / file) or os.path.isabs(file):
+        if os.path.isabs(file) or os.path.isdir(storage.root / file):
             raise ArgumentError(f"--publish {file}: give the path of a file, relative to {data}.")
     office = Office(endpoint.name, roster, state, publish or ())
     if office.folder.resolve().is_relative_to(storage.root):
@@ -80,6 +80,9 @@ def command(
     for name, certificate in roster.certificates.items():
         if certificate.expires < datetime.now(UTC) + timedelta(days=30):
             log.warning("The certificate of %s ends on %s", name, certificate.expires.date())
+    for file in publish or ():
+        if not os.path.isfile(storage.root / file):
+            log.warning("%s is published, but is not yet in %s", file, storage.root)
     kernels.warm()
     gc.freeze()
     listener = worker.listen(address)
