@@ -82,7 +82,7 @@ def main(sentence=SENTENCE):
 
     clear = mask[0] @ onnxruntime.InferenceSession(path).run(None, feed(ids, mask))[0][0]
     cosine = result["output_0"] @ clear / np.linalg.norm(clear)
-    print(f"Cosine to onnxruntime, for {mask.sum()} tokens: {cosine:.6f}")
+    print(f"Cosine to onnxruntime, for {mask.sum()} tokens: {cosine:.8f}")
 
 
 if __name__ == "__main__":

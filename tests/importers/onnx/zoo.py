@@ -11,6 +11,8 @@ import onnxmltools
 import skl2onnx
 import xgboost
 from onnxmltools.convert.common.data_types import FloatTensorType
+from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost
+from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_shapes
 from sklearn import (
     cluster,
     compose,
@@ -31,6 +33,14 @@ from sklearn.pipeline import make_pipeline
 
 DATA = Path(__file__).parent / "data"
 ROWS = 24
+
+skl2onnx.update_registered_converter(
+    xgboost.XGBClassifier,
+    "XGBoostXGBClassifier",
+    calculate_linear_classifier_output_shapes,
+    convert_xgboost,
+    options={"nocl": [True, False], "zipmap": [True, False]},
+)
 
 
 @functools.cache
@@ -70,6 +80,17 @@ def columns():
             ("scaled", preprocessing.MinMaxScaler(), [0, 1]),
             ("coded", preprocessing.OneHotEncoder(sparse_output=False), [2, 3]),
         ]
+    )
+
+
+def standard_columns():
+    return compose.ColumnTransformer(
+        [
+            ("coded", preprocessing.OneHotEncoder(sparse_output=False), [2]),
+            ("imputed", make_pipeline(impute.SimpleImputer(), scaled()), [0, 3]),
+            ("ranged", preprocessing.MinMaxScaler(), [1]),
+        ],
+        remainder="passthrough",
     )
 
 
@@ -127,7 +148,15 @@ FITTED = {
     "lightgbm_classes": ("wine", lightgbm.LGBMClassifier(**LIGHT)),
     "lightgbm_regressor": ("diabetes", lightgbm.LGBMRegressor(**LIGHT)),
     "lightgbm_categories": ("grades", lightgbm.LGBMClassifier(**LIGHT)),
+    "columns_then_xgboost": (
+        "counts",
+        make_pipeline(standard_columns(), xgboost.XGBClassifier(**BOOSTED)),
+    ),
     "imputer_with_gaps": ("gaps", make_pipeline(imputed_columns(), logistic())),
+    "imputer_then_xgboost_with_gaps": (
+        "gaps",
+        make_pipeline(imputed_columns(), xgboost.XGBClassifier(**BOOSTED)),
+    ),
     "xgboost_with_gaps": ("gaps", xgboost.XGBClassifier(**BOOSTED)),
     "lightgbm_with_gaps": ("gaps", lightgbm.LGBMClassifier(**LIGHT)),
 }
@@ -153,5 +182,5 @@ def model(name):
         elif name.startswith("lightgbm"):
             proto = onnxmltools.convert_lightgbm(estimator, initial_types=types)
         else:
-            proto = skl2onnx.to_onnx(estimator, x[:1])
+            proto = skl2onnx.to_onnx(estimator, x[:1], target_opset={"": 21, "ai.onnx.ml": 3})
     return proto.SerializeToString(), {"X": x[:held]}

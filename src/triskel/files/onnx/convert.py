@@ -11,7 +11,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoPr
 
 from triskel.files.onnx import reading, trees
 from triskel.files.onnx.network import DamagedError, Network, Port, Step, Tensor, kind_of
-from triskel.files.onnx.thresholds import Scaling
+from triskel.files.onnx.scalers import Upstream
 
 #: The attributes that say how an op works and are never learnt. All others count as weights.
 SETTINGS = frozenset(
@@ -31,7 +31,6 @@ SETTINGS = frozenset(
 )
 _DOMAINS = ("", "ai.onnx.ml")
 _NUMBERS = (AttributeProto.FLOAT, AttributeProto.FLOATS, AttributeProto.INT, AttributeProto.INTS)
-_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 _LABELS = ("classlabels_ints", "classlabels_int64s", "classlabels_strings")
 
 
@@ -61,13 +60,11 @@ class _Converter:
         self.tensors: dict[int, Tensor] = {}
         self.strings: dict[int, list[str]] = {}
         self.classes: list[int | str] = []
-        self.inputs: dict[str, Port] = {}
-        self.makers: dict[int | None, Step] = {}
 
     def network(self) -> Network:
         for proto in self.graph.initializer:
             self._constant(proto.name, proto)
-        self.inputs = inputs = {
+        inputs = {
             info.name: _port(info, self._define(info.name))
             for info in self.graph.input
             if self.numbers.get(info.name) not in self.tensors
@@ -77,6 +74,7 @@ class _Converter:
                 f"its input {words[0]!r} is text or no tensor; export the part of the pipeline "
                 "that starts from numbers"
             )
+        self.upstream = Upstream.of(inputs, self.tensors)
         steps = [step for node in self.graph.node if (step := self._step(node))]
         outputs = {info.name: _port(info, self._find(info.name)) for info in self.graph.output}
         steps, used = _needed(steps, {port.value for port in outputs.values()})
@@ -133,14 +131,12 @@ class _Converter:
         outputs = tuple(self._define(name) if name else None for name in node.output)
         settings = self._settings(op, found)
         if op in trees.OPS:
-            source, scalings = self._unscaled(inputs[0])
-            shapes = [port.shape for port in self.inputs.values() if port.value == source]
-            width = shapes[0][-1] if shapes and shapes[0] else None
+            width = self.upstream.widths.get(inputs[0])
+            inputs, scalings = self.upstream.unscaled(inputs[0])
             settings, found = trees.tables(op, settings, found, width, scalings, self.pad)
-            inputs = (source,)
         weights = {name: self._weight(found[name]) for name in sorted(found)}
         step = Step(op, opset, inputs, outputs, settings, weights)
-        self.makers.update(dict.fromkeys(outputs, step))
+        self.upstream.add(step)
         return step
 
     def _attributes(self, node: NodeProto) -> dict[str, Any]:
@@ -189,39 +185,6 @@ class _Converter:
             value = Tensor.of(value)
         self.tensors[number := next(self.counter)] = value
         return number
-
-    def _unscaled(self, number: int | None) -> tuple[int | None, list[Scaling]]:
-        """The value from which float32 scalers make this one, and those scalers in order."""
-        scalings: list[Scaling] = []
-        if any(port.dtype != "float32" for port in self.inputs.values()):
-            return number, scalings
-        while (step := self.makers.get(number)) and (found := self._scalings(step)) is not None:
-            number, scalings = step.inputs[0], found + scalings
-        return number, scalings
-
-    def _scalings(self, step: Step) -> list[Scaling] | None:
-        """An op as increasing functions of each column, if it is that."""
-        if step.op == "Cast" and step.settings["to"] == "float64":
-            return []
-        operands: list[tuple[Any, int | None]]
-        if step.op == "Scaler":
-            named = {"offset": np.subtract, "scale": np.multiply}
-            operands = [(named[name], number) for name, number in step.weights.items()]
-        elif step.op in _ARITHMETIC:
-            operands = [(_ARITHMETIC[step.op], step.inputs[1])]
-        else:
-            return None
-        found: list[Scaling] = []
-        for function, number in operands:
-            tensor = self.tensors.get(number)  # type: ignore[arg-type]
-            if not (tensor and tensor.read and tensor.dtype == "float64"):
-                return None
-            value = np.atleast_1d(tensor.read(None))
-            shifts = function in (np.add, np.subtract)
-            if value.size != value.shape[-1] or not (shifts or (value > 0).all()):
-                return None
-            found.append((function, value.ravel()))
-        return found
 
 
 def _feature_names(model: ModelProto) -> tuple[str, ...]:

@@ -85,7 +85,7 @@ def _cached(source: Path | bytes, label: str, stamp: tuple[int, ...]) -> tuple[N
     network = convert.read(source, label, pad=True)
     with reading.refusals(label):
         description = _description(network)
-    return network, json.dumps(description), digest(description)
+        return network, json.dumps(description), digest(description)
 
 
 def _description(network: Network) -> dict[str, Any]:

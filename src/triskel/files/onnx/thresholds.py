@@ -18,8 +18,13 @@ Scaling = tuple[np.ufunc, np.ndarray]
 _INFINITY = 0x7F800000
 
 
+def rank_of(x: np.ndarray) -> np.ndarray:
+    """A float32's rank is the bits of its size, with its sign."""
+    size = np.abs(x).astype(np.float32).view(np.int32)
+    return np.where(x < 0, -size, size)
+
+
 def _ranked(rank: np.ndarray) -> np.ndarray:
-    """The float32 that has a rank. A number's rank is the bits of its size, with its sign."""
     size = np.minimum(np.abs(rank), _INFINITY).astype(np.int32).view(np.float32)
     return np.where(rank < 0, -size, size)
 

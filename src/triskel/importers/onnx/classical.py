@@ -55,7 +55,7 @@ def _impute(
     replaced_value_int64: Array = 0,
 ) -> Array:
     if fills_gaps:
-        return x if gaps is None else jnp.where(gaps, imputed_value_floats, x)
+        return x if gaps is None else jnp.where(gaps[0], imputed_value_floats, x)
     if gaps is not None:
         raise ValueError("it replaces a number, and would leave missing values as they are")
     if imputed_value_floats is None:
@@ -213,8 +213,7 @@ def _descend(passed: Array, count: int, ends: np.ndarray) -> Array:
 
 
 def _forest(
-    x: Array,
-    *,
+    *columns: Array,
     aggregate: str,
     base: Array,
     features: Array,
@@ -234,13 +233,14 @@ def _forest(
     ranks: Array = None,
 ) -> Array:
     """Every row takes every test, so nothing shows which way it went. See `files.onnx.trees`."""
-    x, low, high = (real(x), low, high) if ranks is None else (ranks, low_rank, high_rank)
-    tested = take(_rows(x).T, features, 0)
+    x = jnp.concatenate([_rows(part) for part in ranks or map(real, columns)], 1)
+    low, high = (low_rank, high_rank) if ranks else (low, high)
+    tested = take(x.T, features, 0)
     passed = tested < high.astype(x.dtype)[:, None]
     if low is not None:
         passed ^= tested < low.astype(x.dtype)[:, None]
     if gaps is not None:
-        absent = take(_rows(gaps).T, features, 0)
+        absent = take(jnp.concatenate(list(map(_rows, gaps)), 1).T, features, 0)
         passed ^= absent & (passed ^ gaps_yes[:, None])
     if paths is not None:
         answers = passed.reshape(trees, paths.shape[2], -1).astype(np.int32)

@@ -146,4 +146,4 @@ def _shrink(x: Array, *, bias: Array = 0.0, lambd: Array = 0.5) -> Array:
 
 @op("IsNaN")
 def _is_nan(x: Array, *, gaps: Array = None) -> Array:
-    return gaps if gaps is not None else np.isnan(x) if is_known(x) else np.zeros(x.shape, bool)
+    return gaps[0] if gaps is not None else np.isnan(x) if is_known(x) else np.zeros(x.shape, bool)

@@ -1,12 +1,15 @@
 """A network as a JAX function."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from triskel.errors import ShapeError, TraceError, TriskelError
 from triskel.files.onnx.network import Network, Step
+from triskel.files.onnx.thresholds import rank_of
 from triskel.importers.onnx import (  # noqa: F401 (they fill the table)
     classical,
     elementwise,
@@ -28,6 +31,8 @@ _UNSCALED = _MOVES | {"Add", "Cast", "Imputer", "Sub", "Where"}
 #: Ops that compare their inputs with each other, and attributes that are compared with them.
 _COMPARES = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _COMPARED = {"keys_floats", "keys_tensor", "replaced_value_float", "threshold"}
+#: What NumPy and JAX raise when a model's shapes, types or attributes do not go together.
+_FAULTS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
 
 
 class Value(NamedTuple):
@@ -68,7 +73,7 @@ def evaluate(network: Network, given: dict[int, Value], step_size: float) -> lis
                 results = _results(step, inputs, weights, step_size, raw)
         except TriskelError:
             raise
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+        except _FAULTS as error:
             taken = " and ".join(str(x.array.shape) for x in inputs[:4] if x.array is not None)
             cause = ascii(str(error).partition("\n")[0][:300])[1:-1].rstrip(".")
             raise ShapeError(
@@ -86,11 +91,13 @@ def _results(
 ) -> dict[int, Value]:
     row, arrays = OPS[step.op], [x.array for x in inputs]
     factor = weights.get("scale") or weights.get("coefficients") or inputs[-1]
+    holes = [x.gaps for x in inputs if x.gaps is not None]
+    ranks = [x.ranks for x in inputs]
     supplied = {
         "opset": step.opset,
         "outputs": len(step.outputs),
-        "gaps": inputs[0].gaps,
-        "ranks": inputs[0].ranks,
+        "gaps": [_gaps(x) for x in inputs] if holes and "gaps" in row.parameters else None,
+        "ranks": ranks if all(each is not None for each in ranks) else None,
         "lost": Lost(factor.lost, step_size) if raw and factor.lost is not None else None,
     }
     attributes = {name: x.array for name, x in weights.items()} | step.settings
@@ -113,12 +120,13 @@ def _results(
         }
 
     results, gaps = run(*arrays), {}
-    holes = [x.gaps for x in inputs if x.gaps is not None]
+    for y in filter(is_known, results.values()):
+        shapes.checked(y.shape)
     fills = step.op == "Where" and len(holes) == 1 and arrays[0] is inputs[2].gaps
     if not holes or fills or "gaps" in row.parameters or step.op in ("Shape", "Size"):
         pass
     elif step.op == "Concat":
-        gaps = run(*(np.zeros(x.array.shape, bool) if x.gaps is None else x.gaps for x in inputs))
+        gaps = run(*map(_gaps, inputs))
     elif step.op in _MOVES and len(holes) == 1 and inputs[0].gaps is not None:
         gaps = run(holes[0], *arrays[1:])
     elif step.op in _KEEPS and len(holes) == 1:
@@ -126,7 +134,36 @@ def _results(
         gaps = {number: mask if mask.shape == y.shape else mask | np.zeros(y.shape, bool)}
     else:
         raise _unfilled(f"its op {step.op}")
-    return {number: Value(y, gaps.get(number)) for number, y in results.items()}
+    ranked = _ranks(step, inputs, weights, results, run)
+    return {n: Value(y, gaps.get(n), ranked.get(n)) for n, y in results.items()}
+
+
+def _ranks(
+    step: Step,
+    inputs: list[Value],
+    weights: dict[str, Value],
+    results: dict[int, Array],
+    run: Callable[..., dict[int, Array]],
+) -> dict[int, Array]:
+    """The ranks of an op's results, if it only picks values or makes zeros and ones."""
+    x, moved = inputs[0], len(inputs) if step.op == "Concat" else 1
+    if step.op in ("Binarizer", "OneHotEncoder"):
+        return {n: y.astype(np.int32) * rank_of(np.ones(())) for n, y in results.items()}
+    if any(each.ranks is None for each in inputs[:moved]):
+        return {}
+    if step.op in _MOVES:
+        return run(*(each.ranks if i < moved else each.array for i, each in enumerate(inputs)))
+    if step.op == "Imputer" and "fills_gaps" in step.settings:
+        fill = weights["imputed_value_floats"]
+        filler = rank_of(fill.array) if is_known(fill.array) else fill.ranks
+        return dict.fromkeys(
+            results, x.ranks if x.gaps is None else jnp.where(x.gaps, filler, x.ranks)
+        )
+    return dict.fromkeys(results, x.ranks) if step.settings.get("to") == "float64" else {}
+
+
+def _gaps(x: Value) -> Array:
+    return np.zeros(x.array.shape, bool) if x.gaps is None else x.gaps
 
 
 def _rounded(x: Array, step_size: float) -> Array:

@@ -157,7 +157,7 @@ class Model:
         rounded = home.cast(exact, dtype)
         lost = home.emit("sub", exact, home.cast(rounded, exact.dtype))
         lost = home.emit("mul", lost, home.constant(2.0**dtype.frac, exact.dtype))
-        return Value(rounded, lost=home.cast(lost, dtype))
+        return Value(rounded, ranks=_ranks(exact, home), lost=home.cast(lost, dtype))
 
 
 def _check_shape(name: str, port: Port, shape: tuple[int, ...], site: Site) -> None:
@@ -171,7 +171,7 @@ def _check_shape(name: str, port: Port, shape: tuple[int, ...], site: Site) -> N
 
 def _prepared(node: Node, port: Port, dtype: Fixed, missing: bool, site: Site) -> Value:
     """An input in the type that the model computes in, with its gaps and its ranks."""
-    kind, gaps, ranks = kind_of(port.dtype), None, None
+    kind, gaps = kind_of(port.dtype), None
     if kind != "float64":
         return Value(site.cast(node, dtypes.from_numpy(kind)))
     if not node.dtype.is_float:
@@ -187,9 +187,13 @@ def _prepared(node: Node, port: Port, dtype: Fixed, missing: bool, site: Site) -
     if missing:
         gaps = home.emit("not_equal", node, node)
         node = home.emit("where", gaps, home.constant(0, node.dtype), node)
-    if port.dtype == "float32":
-        # Encoding refuses a NaN, whose bits would otherwise rank as a huge number.
-        sign = home.cast(home.cast(home.emit("sign", node), _SIGNS), dtypes.int32)
-        size = home.emit("bitcast", home.emit("abs", node), dtype=dtypes.int32)
-        ranks = home.emit("mul", sign, size)
+    ranks = _ranks(node, home) if port.dtype == "float32" else None
     return Value(site.cast(node, dtype), gaps, ranks)
+
+
+def _ranks(node: Node, home: Site) -> Node:
+    """What `thresholds.rank_of` gives, worked out by the value's host."""
+    node = home.cast(node, dtypes.float32)
+    # Encoding refuses a NaN, whose bits would otherwise rank as a huge number.
+    sign = home.cast(home.cast(home.emit("sign", node), _SIGNS), dtypes.int32)
+    return home.emit("mul", sign, home.emit("bitcast", home.emit("abs", node), dtype=dtypes.int32))

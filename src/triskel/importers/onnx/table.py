@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Op:
     run: Callable[..., Any]
     #: The names of its parameters. The interpreter supplies any that are named `opset`, `outputs`
-    #: (a count), `gaps` or `ranks` (those of the first input), or `lost` (see `product`).
+    #: (a count), `gaps` or `ranks` (a list, with those of each input), or `lost` (see `product`).
     parameters: frozenset[str]
     #: How many of its outputs it gives; None for all.
     gives: int | None

@@ -11,8 +11,7 @@ from keras import layers
 def models(rng):
     """Each model's name, layers and input."""
     rows = np.float32(rng.normal(50, 20, (5, 6)))
-    scaler = layers.Normalization()
-    scaler.adapt(rows)
+    scaler = layers.Rescaling(0.05, -2.5)
     dense = [scaler, layers.Dense(8, "elu"), layers.BatchNormalization(), layers.Dropout(0.2)]
     yield "keras_dense", [*dense, layers.Dense(3, "softmax")], rows
 
