@@ -1,8 +1,8 @@
 """Which of a drug's secret parameters matter most for a hospital's secret patients?
 
 The maker learns the mean elasticities: the percent by which each outcome moves when a parameter
-moves by one percent. It learns nothing else of the patients, and the hospital nothing of the drug.
-The drug and the patients are made up.
+moves by one percent. Of the patients it learns only that and their number, and the hospital learns
+nothing of the drug's parameters. The drug and the patients are made up.
 """
 
 import jax

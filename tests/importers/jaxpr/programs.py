@@ -19,7 +19,7 @@ IRIS = on_grid(_iris.data[_rows] + rng.uniform(-0.04, 0.04, (24, 4)))
 X = on_grid((IRIS - IRIS.mean(0)) / IRIS.std(0))
 SPECIES = _iris.target[_rows].astype(np.int32)
 Y = on_grid(X @ [0.5, -1.0, 0.25, 1.0] + rng.normal(size=24) / 4)
-DIGITS = on_grid(_digits.images[:4, :, :, None] / 4 + rng.normal(size=(4, 8, 8, 1)))
+DIGITS = on_grid(_digits.images[:4, :, :, None] / 8 - 1 + rng.normal(size=(4, 8, 8, 1)) / 8)
 NUMERALS = _digits.target[:4].astype(np.int32)
 SEQUENCE = on_grid(rng.normal(size=(6, 8)))
 TOKENS = np.array([3, 41, 0, 17, 3, 49], np.int32)
@@ -37,7 +37,8 @@ def program(*arrays):
 
 
 def weights(*shape, seed=0):
-    return on_grid(np.random.default_rng(seed).normal(size=shape) / np.sqrt(shape[0]))
+    fan_in = np.prod(shape[:-1] or shape)
+    return on_grid(np.random.default_rng(seed).normal(size=shape) / np.sqrt(fan_in))
 
 
 def filled(init, *args):
@@ -79,7 +80,7 @@ def group_means(x, groups):
     return jax.ops.segment_sum(x, groups, 3) / counts, jax.ops.segment_max(x, groups, 3)
 
 
-@program(IRIS, SPECIES)
+@program(X, SPECIES)
 def welch_t_test(x, groups):
     a, b = (groups == 0)[:, None], (groups != 0)[:, None]
     spread = x.var(0, where=a, ddof=1) / a.sum() + x.var(0, where=b, ddof=1) / b.sum()

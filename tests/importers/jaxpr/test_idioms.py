@@ -94,6 +94,15 @@ def test_normalising_takes_one_inverse_root_a_row():
     assert [n.shape for n in graph_of(normalised, X).nodes if n.op == "rsqrt"] == [(4, 1)]
 
 
+@pytest.mark.parametrize("size", [0, 10])
+def test_a_normalisations_gradient_survives_flat_rows_and_wide_ones(size):
+    gradient = jax.grad(lambda x: (jax.nn.standardize(x, epsilon=2**-16) * np.arange(6)).sum())
+    assert all(n.args[1].public for n in graph_of(gradient, X).nodes if n.op == "div")
+    (got,), (want,) = rehearsed(gradient, X * size), in_jax(gradient, X * size)
+    # The variance's gradient is wrong by a few steps, and is multiplied by 2x / 6, up to 20.
+    np.testing.assert_allclose(got, want, atol=4 * 20 * STEP)
+
+
 def test_a_cross_entropys_gradient_is_one_softmax():
     def loss(x, labels):
         return optax.softmax_cross_entropy_with_integer_labels(x, labels).mean()

@@ -74,7 +74,21 @@ class Algebra(Builder):
             if scalar(top) == 1:
                 return self.op("div", self.div(y, d), d)
             return self.mul(x.args[0], self.div(y, d))
-        return self._weighted_softmax(x, y)
+        return self._times_slope(x, y) or self._weighted_softmax(x, y)
+
+    def _times_slope(self, slope: Node, y: Node) -> Node | None:
+        """y * (c * rsqrt(v) / v), which is how a normalisation's gradient comes.
+
+        The slope alone may lose its digits or overflow, so y takes three factors of the root.
+        """
+        if slope.op != "mul" or scalar(slope.args[1]) is None or slope.args[0].op != "div":
+            return None
+        root, v = slope.args[0].args
+        if root.op != "rsqrt" or root.args[0] is not v:
+            return None
+        for factor in (root, root, root, slope.args[1]):
+            y = self.op("mul", y, factor)
+        return y
 
     def _bit(self, x: Node) -> Node | None:
         """The booleans of which x is the numeric form."""
