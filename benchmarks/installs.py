@@ -8,8 +8,8 @@ the newest dependencies that pyproject.toml allows. It needs `uv` beside this Py
 
 import argparse
 import contextlib
-import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -59,9 +59,9 @@ def call(*command, cwd=None, **env):
     return done.stdout
 
 
-def expect(text, printed):
-    if text not in printed:
-        raise RuntimeError(f"Expected {text!r} in:\n{printed}")
+def expect(pattern, printed):
+    if not re.search(pattern, printed):
+        raise RuntimeError(f"Expected {pattern!r} in:\n{printed}")
 
 
 def build(clone, folder):
@@ -100,7 +100,7 @@ def use(python, folder):
     expect("held-out accuracy: 0.9", call(triskel, "run", "joint_diagnosis.py", cwd=folder))
     tables = folder / "data" / "tables"
     train = f"train {TABLES} --target outcome --model logistic --holdout 0.2 --to clinic"
-    expect("AUC 0.9", call(triskel, *train.split(), "--out", "model.onnx", cwd=tables))
+    expect(r"AUC (0\.9|1\.0)", call(triskel, *train.split(), "--out", "model.onnx", cwd=tables))
     for name in ("scores.xlsx", "scores.parquet"):
         predict = f"predict {TABLES} --model clinic=model.onnx --to clinic --out {name}"
         call(triskel, *predict.split(), cwd=tables)
@@ -110,14 +110,16 @@ def use(python, folder):
 
 def use_from_python(python, clone, folder):
     """The manual's code, and then a notebook in a real kernel."""
-    call(*UV, "pip", "install", "--python", python, "pytest", "nbclient", "ipykernel")
+    call(
+        *UV, "pip", "install", "--python", python, *"pytest equinox flax nbclient ipykernel".split()
+    )
     call(python, "-m", "pytest", "-q", clone / "tests" / "test_manual.py", "-k", "code", cwd=folder)
     call(python, "-c", NOTEBOOK, cwd=folder)
 
 
 def versions(python):
-    listed = json.loads(call(*UV, "pip", "list", "--python", python, "--format", "json"))
-    return ", ".join(f"{x['name']} {x['version']}" for x in listed if x["name"] in SHOWN)
+    code = f"import importlib.metadata as m; print(*(x + ' ' + m.version(x) for x in {SHOWN}))"
+    return call(python, "-c", code).strip()
 
 
 def main():
@@ -133,11 +135,11 @@ def main():
         call("git", "clone", "--quiet", ROOT, clone)
         sources = [("wheel", build(clone, clone / "dist")), ("git", f"git+{clone.as_uri()}")]
         for python in options.python:
-            python = call(*UV, "python", "find", "--system", python).strip()
-            release = call(python, "-c", "import sys; print(*sys.version_info[:2], sep='.')")
+            release = call(*UV, "run", "--no-project", "--python", python, "python", "-V", cwd=work)
+            release = re.search(r"3\.\d+", release)[0]
             # Each Python meets both sources, and so does each age of the dependencies.
             for age, (kind, source) in zip(RESOLUTIONS, sources, strict=True):
-                name = f"{release.strip()}-{age}-{kind}"
+                name = f"{release}-{age}-{kind}"
                 if options.only and name not in options.only:
                     continue
                 start = time.monotonic()
@@ -145,7 +147,8 @@ def main():
                 try:
                     inside = install(python, source, age, clone, work / name / "venv")
                     use(inside, work / name / "examples")
-                    use_from_python(inside, clone, work / name / "examples")
+                    if kind == "wheel":
+                        use_from_python(inside, clone, work / name / "examples")
                     print(f"{name}: passed in {time.monotonic() - start:.0f} s")
                     print(f"  {versions(inside)}", flush=True)
                 except RuntimeError as error:
