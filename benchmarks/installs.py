@@ -110,9 +110,8 @@ def use(python, folder):
 
 def use_from_python(python, clone, folder):
     """The manual's code, and then a notebook in a real kernel."""
-    call(
-        *UV, "pip", "install", "--python", python, *"pytest equinox flax nbclient ipykernel".split()
-    )
+    tools = ("pytest", "equinox", "flax", "nbclient", "ipykernel")
+    call(*UV, "pip", "install", "--python", python, *tools)
     call(python, "-m", "pytest", "-q", clone / "tests" / "test_manual.py", "-k", "code", cwd=folder)
     call(python, "-c", NOTEBOOK, cwd=folder)
 
