@@ -26,6 +26,7 @@ def _entry(entry: surface.Entry) -> str:
         parts.append(f"It{entry.call}.")
     parts.append(_prose(entry.doc))
     shown = [x for x in entry.members if x.call or not x.name.startswith("_")]
+    parts += ["**Members**"] * any(x.doc or x.call for x in shown)
     for member in shown:
         if member.doc or member.call:
             doc = textwrap.indent(_prose(member.doc), "    ")

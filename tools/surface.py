@@ -163,7 +163,7 @@ def _members(cls: type) -> tuple[Entry, ...]:
         static = inspect.getattr_static(cls, name, None)
         if inspect.isfunction(static) and _OPERATOR.fullmatch(name):
             call = _signature(static, bound=True) if name == "__call__" else ""
-            found.append(Entry(name, call, (inspect.getdoc(static) or "") if call else ""))
+            found.append(Entry(name, call, inspect.cleandoc(static.__doc__ or "")))
         elif name.startswith("_"):
             continue
         elif inspect.isfunction(static) or isinstance(static, classmethod | staticmethod):

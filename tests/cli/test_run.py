@@ -102,3 +102,19 @@ def test_a_script_must_say_which_computation(triskel, tmp_path):
 
 def test_the_version(triskel):
     assert triskel("--version") == (0, f"triskel {tk.__version__}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        ("x * factor", "x * fatcor", ['job.py", line 12', "NameError"]),
+        ("tk.fixed", "tk.fix", ['job.py", line 6', "no attribute 'fix'"]),
+        ("(13, 18)", "(64, 64)", ["job.py:6: fixed(64, 64)"]),
+        ("with c:", "with joint:", ["job.py:14: ", "To reveal this secret"]),
+    ],
+)
+def test_a_mistake_in_the_script_shows_its_own_line(triskel, tmp_path, right, wrong, words):
+    (tmp_path / "job" / "job.py").write_text(SCRIPT.replace(right, wrong))
+    status, _, errors = triskel("inspect", "job/job.py")
+    assert status == 1 and all(word in errors for word in words), errors
+    assert "typer" not in errors and "cli" not in errors.replace(str(tmp_path), "")

@@ -1,6 +1,8 @@
 """The `triskel` command. Each subcommand imports what it needs only when it runs."""
 
+import re
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -18,6 +20,8 @@ from triskel.cli import (
     train,
     worker,
 )
+from triskel.cli.programs import in_program
+from triskel.display import plain
 from triskel.errors import TriskelError
 
 app = typer.Typer(
@@ -58,8 +62,16 @@ def main(argv: list[str] | None = None) -> None:
     """Run a command. An error that the user can mend is one message, and exit status 1."""
     try:
         app(argv, prog_name="triskel")
-    except TriskelError as error:
-        from triskel.display import plain
-
-        typer.echo("Error: " + "\n".join(map(plain, str(error).split("\n"))), err=True)
+    except Exception as error:
+        step = in_program(error)
+        if isinstance(error, TriskelError):
+            message = str(error)
+            if step and not re.match(r".+?:\d+: ", message):
+                message = f"{step.tb_frame.f_code.co_filename}:{step.tb_lineno}: {message}"
+        elif step:
+            # A fault in the user's own Python is shown as Python would, without our frames.
+            message = "".join(traceback.format_exception(type(error), error, step)).rstrip()
+        else:
+            raise
+        typer.echo("Error: " + "\n".join(map(plain, message.split("\n"))), err=True)
         sys.exit(1)

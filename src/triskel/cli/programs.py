@@ -7,6 +7,7 @@ import runpy
 import sys
 from collections.abc import Collection
 from pathlib import Path
+from types import TracebackType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -32,6 +33,15 @@ Arguments = Annotated[
         help="An argument: a number, a list such as [1,2], a .npy file, or a string. Repeatable.",
     ),
 ]
+_RUN_NAME = "_triskel_"
+
+
+def in_program(error: Exception) -> TracebackType | None:
+    """An error's traceback from where it enters the user's Python file, if it does."""
+    step = error.__traceback__
+    while step and not step.tb_frame.f_globals.get("__name__", "").startswith(_RUN_NAME):
+        step = step.tb_next
+    return step
 
 
 def read_program(text: str) -> tuple[Program, Path]:
@@ -54,7 +64,7 @@ def read_program(text: str) -> tuple[Program, Path]:
         return load_program(path), folder
     sys.path.insert(0, str(folder))
     try:
-        defined = runpy.run_path(str(path), run_name=f"_triskel_{path.stem}")
+        defined = runpy.run_path(str(path), run_name=_RUN_NAME + path.stem)
     except SyntaxError as error:
         where = f"{error.filename or file}:{error.lineno or 1}"
         raise ArgumentError(f"{where}: This is not valid Python: {error.msg}.") from None

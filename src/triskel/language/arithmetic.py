@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from triskel import dtypes
+from triskel.errors import ShapeError
 from triskel.graph.node import Node
 from triskel.language.emit import Site, Where
 from triskel.language.expression import Expression
@@ -154,8 +155,11 @@ def mul(x1: Any, x2: Any, *, placement: Where = None) -> Expression:
     if not dtype.is_boolean and not dtype.is_float:
         for bit, other in (operands, operands[::-1]):
             if isinstance(bit, Node) and bit.dtype.is_boolean and not bit.public:
-                zero = site.lift(0, dtype)
-                return Expression(site.emit("where", bit, site.lift(other, dtype), zero))
+                other, zero = site.lift(other, dtype), site.lift(0, dtype)
+                try:
+                    return Expression(site.emit("where", bit, other, zero))
+                except ShapeError:
+                    break  # So that the error below speaks of the product that was written.
     return Expression(_apply(site, "mul", *operands))
 
 

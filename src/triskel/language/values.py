@@ -70,7 +70,13 @@ def ones_like(a: Any, dtype: Any = None, *, placement: Where = None) -> Expressi
 def cast(x: Any, dtype: Any, *, placement: Where = None) -> Expression:
     """The value in another dtype. On a host, a secret is revealed to it whole, and then cast."""
     site = Site.of(placement)
-    return Expression(site.place(site.cast(site.lift(x), types.as_dtype(dtype))))
+    node, dtype = site.lift(x), types.as_dtype(dtype)
+    if node.secret and dtype.is_float and site.placement.kind == "replicated":
+        raise site.refuse(
+            f"A {dtype!r} cannot be shared on {site.placement.name!r}. To reveal this secret, "
+            "cast it under `with host:`, for the host that may learn it.",
+        )
+    return Expression(site.place(site.cast(node, dtype)))
 
 
 def identity(x: Any, *, placement: Where = None) -> Expression:
