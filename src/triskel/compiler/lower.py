@@ -73,6 +73,7 @@ class _Lowering(Operands):
         self._public: dict[Node, dict[str, Var]] = {}
         self._secret: dict[Node, Share | Pending] = {}
         self._barriers: dict[tuple[str, frozenset[Node]], Var] = {}
+        self._players = {host for x in graph.nodes if x.secret for host in x.placement.hosts}
         # A dealer waits for nobody, so what it announces is there in time.
         self._announcer = next((x.placement.hosts for x in graph.nodes if x.secret), hosts)[-1:]
 
@@ -122,10 +123,15 @@ class _Lowering(Operands):
         script, ring = self.script, plaintext.wire_ring(node.dtype)
         words = script.compute(value.host, plaintext.to_wire, [value], ring, node.dims)
         receive = partial(plaintext.from_wire, node.dtype)
+
+        def message(host: str) -> Message:
+            # A player always gets it, so that watching its shares never adds a message.
+            return when._replace(optional=False) if host in self._players else when
+
         return {
             host: value
             if host == value.host
-            else script.compute(host, receive, [script.send(words, host, when)])
+            else script.compute(host, receive, [script.send(words, host, message(host))])
             for host in hosts
         }
 
