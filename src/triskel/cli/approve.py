@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from triskel.cli.inspect import disclosure_parts, show
+from triskel.cli.inspect import show
 from triskel.cli.worker import ClusterFile, KeyFile, StateFolder
 from triskel.errors import ArgumentError, FormatError, RefusedError
 
@@ -32,7 +32,7 @@ def command(
     from triskel.cluster.config import read_roster
     from triskel.cluster.office import APPROVED, HELD, Office
     from triskel.cluster.programs import short
-    from triskel.runtime.display import Table
+    from triskel.display import Table
 
     if listing + revoke + yes > 1:
         raise ArgumentError("Give only one of --list, --revoke and --yes.")
@@ -65,6 +65,7 @@ def _decide(office: Office, entry: Entry, *, yes: bool, steps: bool) -> None:
     from triskel.cluster import review
     from triskel.cluster.office import APPROVED
     from triskel.cluster.programs import short
+    from triskel.compiler.listing import disclosure_parts
 
     graph, name = office.read(entry).graph, short(entry.digest)
     show(

@@ -7,8 +7,8 @@ import numpy as np
 from triskel.cluster.config import Roster
 from triskel.cluster.text import listed
 from triskel.compiler.disclosure import Disclosures, Source, disclosures
+from triskel.display import Part, Table
 from triskel.graph.node import Graph
-from triskel.runtime.display import Part, Table
 
 
 def stake(graph: Graph, party: str, roster: Roster) -> list[Part]:

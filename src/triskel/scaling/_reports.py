@@ -33,7 +33,7 @@ def _optional(module: str, user: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise MissingExtraError(f"{user} needs {package}: pip install 'triskel[plot]'") from error
+        raise MissingExtraError(f"{user} needs {package}: pip install {package}") from error
 
 
 def _as_arguments(inputs: Any) -> tuple[Any, ...]:
