@@ -1,6 +1,6 @@
 """A clinic embeds a sentence with a vendor's model. Neither sees what the other brings.
 
-    pip install 'triskel[embedding]'
+    pip install '.[embedding]'  # in a clone
     python examples/private_embedding.py ["another sentence"]
 
 The model is all-MiniLM-L6-v2 (Apache-2.0, by Sentence Transformers, exported by Xenova), a 90 MB

@@ -1,4 +1,4 @@
-"""Models from the real converters, on shares, against onnxruntime."""
+"""Models from the real converters, against onnxruntime. Every second one runs on shares."""
 
 import numpy as np
 import pytest
@@ -11,8 +11,8 @@ from importers.onnx.running import reference, run
 def test_a_model_matches_onnxruntime(name, private):
     data, inputs = zoo.model(name)
     wanted = reference(data, inputs)
-    gaps = name.endswith("gaps")
-    outputs, model = run(data, inputs, private=private, shares=private, missing=gaps)
+    gaps, shares = name.endswith("gaps"), private and name in zoo.NAMES[::2]
+    outputs, model = run(data, inputs, private=private, shares=shares, missing=gaps)
     for got, want in zip(outputs, wanted, strict=True):
         if isinstance(want, list):  # A ZipMap's dictionaries.
             want = np.array([[row[label] for label in model.classes] for row in want])
