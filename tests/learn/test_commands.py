@@ -57,7 +57,10 @@ def test_the_manuals_commands(triskel, tmp_path):
     np.testing.assert_allclose(scores.filter(like="probability"), expected, atol=1e-5)
 
 
-def test_mistakes_that_need_no_workers(triskel):
+def test_mistakes_that_need_no_workers(triskel, tmp_path):
+    assert f"no file {tmp_path / 'clinic.csv'}" in triskel(f"describe {BOTH}", 1)
+    for name in ("clinic.csv", "lab.csv", "m.onnx"):
+        (tmp_path / name).touch()
     train = f"train {BOTH} --target outcome --model linear"
     assert "ends in .onnx" in triskel(f"{train} --out model.pkl", 1)
     assert "`holdout` is a number from 0 to 0.9" in triskel(f"{train} --holdout 20", 1)

@@ -122,8 +122,10 @@ def test_tables_that_do_not_fit_together(right, options, message, tables, patien
 
 
 def test_one_copy_of_a_column_can_be_left_out(tables, patients):
-    parts = patients[["id", "income", "dose"]], patients[["id", "dose", "cost"]]
-    ours = fit(tables(*parts, id="id", exclude=["a:dose"]))
+    parts = patients[["id", "income", "dose", "age"]], patients[["id", "dose", "cost"]]
+    ours = fit(
+        tables(parts[0].assign(**{"x,y": 1}), parts[1], id="id", exclude=["a:dose, Age", "x,y"])
+    )
     assert ours.feature_names_in_.tolist() == ["income", "dose"]
 
 

@@ -12,7 +12,7 @@ import typer
 
 from triskel.cli.programs import pairs
 from triskel.cli.progress import progress_bar
-from triskel.errors import ArgumentError
+from triskel.errors import ArgumentError, TriskelError
 
 if TYPE_CHECKING:
     from triskel.learn import Tables
@@ -39,7 +39,7 @@ How = Annotated[
 ]
 Exclude = Annotated[
     list[str] | None,
-    typer.Option(metavar="COLUMN", help="Leave out a column, or one OWNER:COLUMN. Repeatable."),
+    typer.Option(metavar="COLUMN", help="Leave out columns: A,B or OWNER:A. Repeatable."),
 ]
 Cluster = Annotated[
     Path | None,
@@ -94,7 +94,8 @@ def carry_out(plan: Plan, command: str, inspect: bool, program: Path | None) -> 
     from triskel.language.origin import pinned
     from triskel.learn._session import trace
 
-    with pinned(Origin(f"triskel {command}", 1)):
+    origin = Origin(f"triskel {command}", 1)
+    with pinned(origin):
         graph = trace(plan)
     if inspect:
         show([*plan.notes(), *disclosure_parts(graph), *cost_parts(prepare(graph))])
@@ -103,8 +104,13 @@ def carry_out(plan: Plan, command: str, inspect: bool, program: Path | None) -> 
         say(f"Wrote the program to {program}.")
     if inspect or program:
         raise typer.Exit
-    with progress_bar(command.capitalize()) as progress:
-        result = plan.session.runtime.evaluate_computation(graph, progress=progress)
+    try:
+        with progress_bar(command.capitalize()) as progress:
+            result = plan.session.runtime.evaluate_computation(graph, progress=progress)
+    except TriskelError as error:
+        # The user wrote no line of this program.
+        error.args = (str(error).replace(f"{origin}: ", ""),)
+        raise
     typer.echo(result.report.summary(), err=True)
     return result
 

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Protocol
 
 import triskel as tk
-from triskel.errors import ArgumentError, ArgumentTypeError, RefusedError
+from triskel.errors import ArgumentError, ArgumentTypeError, MissingKeyError, RefusedError
 from triskel.graph.node import Graph
 from triskel.language.emit import Site
 from triskel.language.expression import Expression
@@ -134,6 +134,9 @@ def open_session(
         return
 
     paths = [_real(path) for path in (*tables.files.values(), *reads)]
+    for path in paths:
+        if not path.is_file():
+            raise MissingKeyError(f"There is no file {path}. Check its name.")
     if out is not None:
         if _real(out) in paths:
             raise _overwrite(out)

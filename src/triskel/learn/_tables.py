@@ -200,15 +200,20 @@ def _look_up(name: str, sources: Sequence[Source]) -> Column:
 
 def _without(sources: Sequence[Source], exclude: Sequence[str], row_id: str | None) -> list[Source]:
     dropped = {source.owner: {fold(row_id or "")} for source in sources}
-    for name in exclude:
-        owner, colon, column = name.partition(":")
-        if colon and owner in dropped:
-            among, name = [source for source in sources if source.owner == owner], column
-        else:
-            among = list(sources)
-        _look_up(name, among)
-        for source in among:
-            dropped[source.owner].add(fold(name))
+
+    def scoped(text: str) -> tuple[str, Sequence[Source]]:
+        owner, colon, name = text.strip().partition(":")
+        own = [source for source in sources if colon and source.owner == owner]
+        return (name, own) if own else (text, sources)
+
+    for text in exclude:
+        name, among = scoped(text)
+        # Commas separate names, unless they are part of one.
+        single = any(fold(name) in source.columns for source in among)
+        for name, among in map(scoped, [text] if single else text.split(",")):
+            _look_up(name, among)
+            for source in among:
+                dropped[source.owner].add(fold(name))
     return [
         source._replace(
             columns={k: v for k, v in source.columns.items() if k not in dropped[source.owner]}
