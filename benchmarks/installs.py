@@ -110,7 +110,7 @@ def use(python, folder):
 
 def use_from_python(python, clone, folder):
     """The manual's code, and then a notebook in a real kernel."""
-    tools = ("pytest", "equinox", "flax", "nbclient", "ipykernel")
+    tools = ("pytest", "pandas", "equinox", "flax", "nbclient", "ipykernel")
     call(*UV, "pip", "install", "--python", python, *tools)
     call(python, "-m", "pytest", "-q", clone / "tests" / "test_manual.py", "-k", "code", cwd=folder)
     call(python, "-c", NOTEBOOK, cwd=folder)

@@ -116,7 +116,7 @@ def test_a_missing_extra_says_how_to_install_it(graph, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     for report in (U.graph_to_dataframe, U.plot):
-        with pytest.raises(TriskelError, match="pip install (pandas|matplotlib)"):
+        with pytest.raises(TriskelError, match=r"pip install (pandas|matplotlib)"):
             report(graph)
 
 
