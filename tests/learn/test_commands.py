@@ -73,7 +73,6 @@ def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(triskel,
     with Deployment(tmp_path / "cluster") as cluster:
         for owner in ("clinic", "lab"):
             shutil.copy(SAMPLES / f"{owner}.csv", cluster.data(owner))
-        (cluster.data("clinic") / "m.secret").touch()
         cluster.start("clinic", options=["--publish=clinic.csv", "--publish=m.secret"])
         cluster.start("lab", options=["--publish=lab.csv"]).start("helper")
         remote = f"{BOTH} --cluster {cluster.file('analyst')}"
