@@ -223,7 +223,12 @@ def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"triskel.{name}")
     if name not in _HOMES:
-        raise AttributeError(f"module 'triskel' has no attribute {name!r}")
+        from triskel.errors import NoSuchOpError
+
+        raise NoSuchOpError(
+            f"Triskel has no `{name}`. Look in the manual's table of ops, "
+            "or write the step in JAX and call it through `from_jax`."
+        )
     value = globals()[name] = getattr(importlib.import_module(f"triskel.{_HOMES[name]}"), name)
     return value
 

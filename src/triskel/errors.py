@@ -34,6 +34,10 @@ class UnknownShapeError(TraceError):
     """Tracing needs a shape that is known only at run time."""
 
 
+class NoSuchOpError(TraceError, AttributeError):
+    """Triskel, or an expression, lacks a name that NumPy or pandas might have."""
+
+
 class FormatError(TriskelError, ValueError):
     """A stored or received program is damaged, too large, or from a newer release."""
 

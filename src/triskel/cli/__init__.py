@@ -3,6 +3,7 @@
 import re
 import sys
 import traceback
+from types import TracebackType
 from typing import Annotated
 
 import typer
@@ -58,6 +59,15 @@ def _options(
     """Compute on data that no party may show the others."""
 
 
+def _own_fault(error: Exception, step: TracebackType) -> str:
+    """A fault in the user's own Python, as Python would show it but without libraries' frames."""
+    from triskel.language.origin import is_users
+
+    own = [(frame, line) for frame, line in traceback.walk_tb(step) if is_users(frame)]
+    lines = traceback.StackSummary.extract(own).format() + traceback.format_exception_only(error)
+    return "".join(["Traceback (most recent call last):\n", *lines]).rstrip()
+
+
 def main(argv: list[str] | None = None) -> None:
     """Run a command. An error that the user can mend is one message, and exit status 1."""
     try:
@@ -69,8 +79,7 @@ def main(argv: list[str] | None = None) -> None:
             if step and not re.match(r".+?:\d+: ", message):
                 message = f"{step.tb_frame.f_code.co_filename}:{step.tb_lineno}: {message}"
         elif step:
-            # A fault in the user's own Python is shown as Python would, without our frames.
-            message = "".join(traceback.format_exception(type(error), error, step)).rstrip()
+            message = _own_fault(error, step)
         else:
             raise
         typer.echo("Error: " + "\n".join(map(plain, message.split("\n"))), err=True)

@@ -14,7 +14,7 @@ from triskel.errors import ArgumentError, RunError, UnknownShapeError
 
 if TYPE_CHECKING:
     from triskel.display import Part
-    from triskel.graph.node import Graph, Shape
+    from triskel.graph.node import Graph, Node, Shape
 
 _MOST_DRAWN = 3000
 
@@ -38,6 +38,8 @@ def command(
     from triskel.graph.node import Graph
     from triskel.runtime.binding import shapes_of, with_strings
 
+    if draw and draw.suffix.lower() not in (".dot", ".gv", ".svg"):
+        raise ArgumentError(f"--draw writes a .dot or a .svg file, and not {draw.name}.")
     computation, _ = read_program(program)
     arguments = read_arguments(computation, arg)
     given = {name: _shape(text) for name, text in pairs(shape, "--shape", "NAME=3,4").items()}
@@ -84,12 +86,22 @@ def cost_parts(prepared: Graph) -> list[Part]:
     try:
         cost = predict(prepared)
     except UnknownShapeError:
-        return [
-            "The cost depends on what is known only at run time. If that is the shape of an "
-            "argument or a key, give it with --shape NAME=3,4."
-        ]
+        return [f"The cost depends on what is known only at run time. {_open_shapes(prepared)}"]
     total = f"A run sends {size(sum(cost.links.values()))} in {counted(cost.rounds, 'round')}."
     return [*traffic_tables(cost.links, cost.lines), total]
+
+
+def _open_shapes(graph: Graph) -> str:
+    """A sentence that asks for the shapes that the program leaves open, if it leaves any."""
+    names = {_input_name(node): None for node in graph.nodes if node.shape is None}
+    wanted = ", ".join(repr(name) for name in names if name is not None)
+    return wanted and f"Give the shape of {wanted} with --shape NAME=3,4."
+
+
+def _input_name(node: Node) -> str | None:
+    if node.op == "load":
+        return node.args[0].value
+    return node.attrs["name"] if node.op == "argument" else None
 
 
 def _shape(text: str) -> Shape:
@@ -101,7 +113,6 @@ def _shape(text: str) -> Shape:
 
 def _with_shapes(graph: Graph, shapes: dict[str, Shape], required: list[str]) -> Graph:
     from triskel.graph import build
-    from triskel.graph.node import Node
 
     unused = dict.fromkeys(required)
 
@@ -117,7 +128,10 @@ def _with_shapes(graph: Graph, shapes: dict[str, Shape], required: list[str]) ->
 
     shaped = build.rewrite(graph, rule)
     for name in unused:
-        raise ArgumentError(f"--shape names {name!r}, which is no argument or key of the program.")
+        raise ArgumentError(
+            f"--shape names {name!r}, which is no argument or key of the program. "
+            + (_open_shapes(graph) or "Leave it out.")
+        )
     return shaped
 
 
@@ -126,8 +140,6 @@ def _draw(graph: Graph, path: Path) -> None:
     from triskel.runtime.storage import FolderStorage
 
     suffix, data = path.suffix.lower(), to_dot(graph).encode()
-    if suffix not in (".dot", ".gv", ".svg"):
-        raise ArgumentError(f"--draw writes a .dot or a .svg file, and not {path.name}.")
     if suffix == ".svg":
         if len(graph.nodes) > _MOST_DRAWN:
             raise ArgumentError(f"Over {_MOST_DRAWN:,} ops are too many for a .svg. Use a .dot.")

@@ -19,6 +19,7 @@ from triskel.cluster.text import listed
 from triskel.cluster.tls import Endpoint
 from triskel.errors import ArgumentError, ArgumentTypeError, PeerError, RunError, StorageError
 from triskel.graph.node import MAX_HOSTS, Graph
+from triskel.runtime.binding import by_host
 from triskel.runtime.exchange import Meter, Outcome, Progress
 from triskel.runtime.storage import FolderStorage, MemoryStorage, open_storage
 
@@ -29,7 +30,7 @@ Source = Mapping[str, object] | str | os.PathLike[str]
 
 
 def local_cluster(
-    names: Iterable[str], *, storage: Mapping[str, Source] | None = None
+    names: Iterable[Any], *, storage: Mapping[Any, Source] | None = None
 ) -> "LocalCluster":
     """Start a worker process for each host, joined by mutual TLS with throwaway keys.
 
@@ -37,11 +38,11 @@ def local_cluster(
     machine. They stop at the end of the `with` block, or when this process ends.
 
     Args:
-        names: The hosts.
+        names: The hosts, by name or placement.
         storage: For any host, its folder or a dictionary of values. A dictionary is copied into
             the worker, and later runs on this cluster see what earlier ones saved there.
     """
-    return LocalCluster(names, storage or {})
+    return LocalCluster(names, by_host(storage))
 
 
 def roster_of(setup: Mapping[str, Any]) -> Roster:
@@ -127,13 +128,13 @@ class LocalCluster(WorkerRuntime):
 
 
 def _check_names(names: Iterable[str], storage: Mapping[str, Source]) -> tuple[str, ...]:
-    hosts = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else None
+    hosts = None
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        hosts = tuple(getattr(name, "name", name) for name in names)
     if hosts is None or not all(isinstance(host, str) for host in hosts):
         raise ArgumentTypeError('Give a list of host names, such as ["clinic", "lab", "helper"].')
     if not 1 <= len(set(hosts)) == len(hosts) <= MAX_HOSTS:
         raise ArgumentError(f"A cluster has 1 to {MAX_HOSTS} hosts. Name each of them once.")
-    if not isinstance(storage, Mapping):
-        raise ArgumentTypeError('`storage` maps hosts to folders, such as {"clinic": "data"}.')
     for host in storage:
         if host not in hosts:
             raise ArgumentError(f"`storage` names {host!r}, but the hosts are {listed(hosts)}.")

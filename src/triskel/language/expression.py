@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 import triskel
 from triskel import dtypes
 from triskel.dtypes import DType
-from triskel.errors import DTypeError, TraceError, UnknownShapeError
+from triskel.errors import DTypeError, NoSuchOpError, TraceError, UnknownShapeError
 from triskel.graph.build import known_shape
 from triskel.graph.node import Node, Shape, ancestors
 from triskel.language import types
@@ -44,6 +44,8 @@ _UFUNC_OPERATORS = {
     "remainder": "remainder",
 }
 _NOT_NUMPYS = ("select", "load", "save", "identity")
+#: Methods by which other libraries get at an array's values.
+_READERS = ("item", "tolist", "numpy", "to_numpy", "values", "reveal")
 
 
 def _method(name: str, reflected: bool = False) -> Callable[..., Expression]:
@@ -156,6 +158,17 @@ class Expression:
         return self.reshape(-1)
 
     flatten = ravel
+
+    if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name in _READERS:
+                remedy = "To get its value, `cast` it on the host that may learn it, and return it."
+            elif name in triskel.__all__:
+                remedy = f"Write `triskel.{name}(x)`."
+            else:
+                remedy = "Use Triskel's ops, or write the step in JAX and call `from_jax` on it."
+            raise NoSuchOpError(f"{here()}: An expression has no `.{name}`. {remedy}")
 
     def __getitem__(self, key: Any) -> Expression:
         from triskel.language.indexing import index

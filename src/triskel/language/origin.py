@@ -3,13 +3,16 @@
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
 
 from triskel.graph.node import Origin
 
-_LIBRARIES = frozenset({"triskel", "numpy", "jax", "contextlib", "functools"})
+_LIBRARIES = frozenset(
+    {"triskel", "numpy", "jax", "pandas", "scipy", "sklearn", "contextlib", "functools"}
+)
 _pinned: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
@@ -19,10 +22,22 @@ def here() -> Origin:
         return origin
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES:
+        if is_users(frame):
             return Origin(os.fspath(frame.f_code.co_filename), frame.f_lineno or 0)
         frame = frame.f_back
     return Origin()
+
+
+def raised_at(error: BaseException) -> Origin:
+    """The innermost line of an error's traceback that is not a library's."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if is_users(frame):
+            return Origin(os.fspath(frame.f_code.co_filename), line)
+    return here()
+
+
+def is_users(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
 @contextlib.contextmanager

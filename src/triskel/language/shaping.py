@@ -74,7 +74,7 @@ def atleast_2d(x: Any, *, to_column_vector: bool = False, placement: Where = Non
 def concatenate(arrays: Any, axis: Any = 0, *, placement: Where = None) -> Expression:
     """The arrays, joined along an axis that they have. With `axis=None`, flattened and joined."""
     site = Site.of(placement)
-    nodes = site.unify(*site.several(arrays))
+    nodes = _joined(site, arrays, axis)
     if axis is None:
         nodes, axis = [site.reshape(node, -1) for node in nodes], 0
     return Expression(site.emit("concatenate", *nodes, axis=site.whole(axis, "axis")))
@@ -83,5 +83,11 @@ def concatenate(arrays: Any, axis: Any = 0, *, placement: Where = None) -> Expre
 def stack(arrays: Any, axis: int = 0, *, placement: Where = None) -> Expression:
     """The arrays, joined along a new axis."""
     site = Site.of(placement)
-    nodes = site.unify(*site.several(arrays))
+    nodes = _joined(site, arrays, axis)
     return Expression(site.emit("stack", *nodes, axis=site.whole(axis, "axis")))
+
+
+def _joined(site: Site, arrays: Any, axis: Any) -> list[Node]:
+    if isinstance(axis, Expression) and not axis.node.public:
+        raise site.refuse("The second argument is the axis. Put the arrays in one list: `[x, y]`.")
+    return list(site.unify(*site.several(arrays)))

@@ -12,13 +12,13 @@ from typing import Any
 from triskel import dtypes
 from triskel.compiler.listing import disclosure_parts
 from triskel.display import Table, to_html
-from triskel.errors import ArgumentTypeError, TraceError, TriskelError
+from triskel.errors import ArgumentTypeError, DTypeError, TraceError, TriskelError
 from triskel.graph.node import Graph, Node, Origin, Placement, Shape
 from triskel.language import default, roles, types, values
 from triskel.language.emit import Site
 from triskel.language.encryption import key_shares
 from triskel.language.expression import Expression
-from triskel.language.origin import here
+from triskel.language.origin import here, raised_at
 from triskel.language.placements import current, unplaced
 from triskel.language.types import Argument
 
@@ -53,8 +53,17 @@ def call_with(func: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Call a function outside any placement, with a value for each parameter."""
     bound = inspect.signature(func).bind_partial()
     bound.arguments.update(arguments)
-    with unplaced():
-        return func(*bound.args, **bound.kwargs)
+    try:
+        with unplaced():
+            return func(*bound.args, **bound.kwargs)
+    except TypeError as error:
+        # JAX asks nothing of an operand that it does not know, so only its message tells.
+        if isinstance(error, TriskelError) or f"of type {Expression}" not in str(error):
+            raise
+        raise DTypeError(
+            f"{raised_at(error)}: JAX cannot take an expression directly. "
+            "Wrap the function, as in `from_jax(jnp.exp)(x)`."
+        ) from error
 
 
 def argument_names(name: str, argument: Argument, role_map: Mapping[str, str]) -> dict[str, str]:

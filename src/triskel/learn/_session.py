@@ -123,7 +123,8 @@ def open_session(
     if not isinstance(tables, Tables):
         raise ArgumentTypeError('Give the data as `Tables({"clinic": "a.csv", "lab": "b.csv"})`.')
     if to is None and len(tables.files) > 1:
-        raise ArgumentError(f"Say who learns the result with `to`, such as {min(tables.files)!r}.")
+        host = min(tables.files)
+        raise ArgumentError(f"Say who learns the result: `--to {host}`, or in Python to={host!r}.")
     to = next(iter(tables.files)) if to is None else to
     named = list(dict.fromkeys([*tables.files, *tables.helpers, *guests, to]))
     if tables.runtime is not None:

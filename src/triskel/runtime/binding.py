@@ -115,3 +115,10 @@ def _substitute(roots: tuple[Node, ...], strings: tuple[tuple[str, str], ...]) -
         return build.remake(node, args)
 
     return build.rewrite(Graph(roots), rule)
+
+
+def by_host(storage: Mapping[Any, Any] | None) -> dict[str, Any]:
+    """A runtime's `storage`, with any placement among its keys replaced by its name."""
+    if not isinstance(storage, Mapping | None):
+        raise ArgumentTypeError('`storage` maps hosts to folders, such as {"clinic": "data"}.')
+    return {getattr(host, "name", host): source for host, source in (storage or {}).items()}

@@ -13,6 +13,7 @@ from triskel.errors import RangeError, TriskelError
 from triskel.graph.node import Graph, Node
 from triskel.kernels.words import summed
 from triskel.runtime.base import Runtime
+from triskel.runtime.binding import by_host
 from triskel.runtime.exchange import Meter, Outcome, Progress
 from triskel.runtime.loopback import Loopback
 from triskel.runtime.party import run_party
@@ -32,8 +33,8 @@ class LocalRuntime(Runtime):
 
     def __init__(self, storage: Mapping[Any, Any] | None = None) -> None:
         self.storage: dict[str, Storage] = defaultdict(MemoryStorage)
-        for host, given in (storage or {}).items():
-            self.storage[getattr(host, "name", host)] = open_storage(given)
+        for host, given in by_host(storage).items():
+            self.storage[host] = open_storage(given)
 
     def _describe(self, host: str, key: str) -> dict[str, Any]:
         return self.storage[host].describe(key)
