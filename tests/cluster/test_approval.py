@@ -15,7 +15,9 @@ from triskel import cli
 from triskel.cluster.config import read_roster
 from triskel.cluster.keys import write_pair
 from triskel.cluster.office import APPROVED, HELD, Office
+from triskel.cluster.programs import Program
 from triskel.errors import FormatError, RefusedError
+from triskel.graph import encoding
 
 DATA = Path(__file__).with_name("data")
 
@@ -93,6 +95,8 @@ def test_a_string_argument_is_part_of_what_is_approved(site):
     site.approve(program, {"key": "doses.csv"})
     assert run(site.client("reader"), program, {"key": "doses.csv"}) == 94
     refused(site, program, {"key": "names.csv"})
+    with pytest.raises(RefusedError, match="string argument with no value"):
+        Program.read(encoding.dumps(program.trace()), read_roster(DATA / "cluster.toml"))
 
 
 def test_an_approval_outlasts_a_restart_but_not_a_partys_certificate(site):

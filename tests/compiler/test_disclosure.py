@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from three_parties import NUMBER, clinic, helper, joint, lab, line_of
 
 import triskel as tk
@@ -106,3 +107,33 @@ def test_saved_shares_are_a_source():
 
     assert disclosures(doubling.trace()).sources[0][:3] == ("shares", "joint", "once")
     assert events(doubling, "save") == [(("clinic", "lab", "helper"), ["once"])]
+
+
+@pytest.mark.parametrize("end", ["share", "output", "save"])
+def test_a_hosts_own_arithmetic_can_fail_where_it_leaves_the_host(end):
+    def failures(work):
+        @tk.computation
+        def probing():
+            with clinic:
+                x = work(tk.identity(data(lab, "x")))
+                if end == "share":
+                    return tk.identity(tk.identity(x, placement=joint), placement=helper)
+                return x if end == "output" else tk.save("y", x)
+
+        found = disclosures(probing.trace()).events
+        on_clinic = [e for e in found if e.kind == "failure" and e.what.endswith("on clinic")]
+        return [[source.name for source in e.sources] for e in on_clinic]
+
+    assert failures(lambda x: tk.where(x > 50, x * 1e6, x)) == [["x"]]
+    assert failures(lambda x: x[:2]) == []
+
+
+@pytest.mark.parametrize("use", [tk.load, lambda x: tk.load("t", x), lambda x: tk.save(x, 1.0)])
+def test_no_key_or_query_comes_from_data(use):
+    @tk.computation
+    def indirect():
+        with clinic:
+            return use(tk.load("name", vtype=tk.StringType()))
+
+    with pytest.raises(tk.TriskelError, match=r"test_disclosure.py:\d+: .*known before the run"):
+        indirect.trace()

@@ -190,3 +190,16 @@ def test_a_saved_program_runs_without_its_source(tmp_path):
     assert got["output_0"].tolist() == [2.5, 4.5]
     with pytest.raises(tk.StorageError, match="cannot be read"):
         tk.load_program(tmp_path / "other.triskel")
+
+
+@pytest.mark.parametrize("before, after", [(tk.int32, tk.int64), (tk.int64, tk.bool_)])
+def test_a_bitcast_keeps_its_shape(before, after):
+    x = build.constant([2, 3], before, A, Origin())
+    with pytest.raises(tk.TriskelError, match="do not make"):
+        build.make("bitcast", [x], A, Origin(), dtype=after)
+
+
+def test_a_hosts_op_with_no_operands_is_refused_on_shares():
+    noise = build.make("random_bits", [], TRIO, Origin(), shape=(2,), draw=0)
+    with pytest.raises(tk.TriskelError, match="does not run on secrets"):
+        build.check_runnable(noise)

@@ -183,3 +183,17 @@ def test_open_storage(folder):
 def test_duckdb_is_not_imported_before_a_table_is_read():
     code = "import sys, triskel.runtime.storage; sys.exit('duckdb' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_query_cannot_read_past_the_columns_that_an_operator_is_shown(folder):
+    query = '{"prepare": 1, "columns": [{"name": "b", "as": "number"}]}'
+    assert folder.load("t.csv", query=query).tolist() == [[2], [5]]
+    with pytest.raises(StorageError, match="not both"):
+        folder.load("t.csv", columns=("a",), query=query)
+
+
+@pytest.mark.parametrize("name", ["", '"name": "", ', '"name": " ", '])
+def test_a_query_cannot_read_row_labels_by_leaving_out_a_name(folder, name):
+    (folder.root / "labelled.csv").write_text(",age\nann,30\nbob,40\n")
+    with pytest.raises(StorageError, match="lacks a column's name"):
+        folder.load("labelled.csv", query=f'{{"prepare": 1, "columns": [{{{name}"as": "hash"}}]}}')

@@ -2,10 +2,10 @@
 
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 from triskel.errors import ArgumentError
+from triskel.paths import replacing
 
 
 def read_file(path: Path, what: str, limit: int = 1 << 20) -> bytes:
@@ -33,13 +33,5 @@ def create_file(path: Path, data: bytes, mode: int) -> None:
 
 def replace_file(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Write a file so that readers see all of it or none."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fchmod(descriptor, mode)
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with replacing(path, mode) as draft:
+        draft.write_bytes(data)

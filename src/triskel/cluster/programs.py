@@ -30,6 +30,11 @@ class Program(NamedTuple):
                     f"The program uses the host '{printable(host, 80)}', which is no party in "
                     "this worker's cluster file. Rename the host, or have the operator add it."
                 )
+        if any(node.dtype.kind == "string" for node in graph.arguments.values()):
+            raise RefusedError(
+                "The program has a string argument with no value, so its approval would not fix "
+                "what it reads and writes. Submit it with `evaluate_computation`."
+            )
         fingerprints = {host: roster.parties[host].certificate.fingerprint for host in graph.hosts}
         text = json.dumps(["triskel approval 1", graph_digest, fingerprints], sort_keys=True)
         return cls(encoded, graph, hashlib.sha256(text.encode()).hexdigest())

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
+from triskel.display import plain
+
 
 def printable(text: str, limit: int = 2000) -> str:
-    """Return `text` on one line, with control and direction characters spelled out."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
-    return shown + "..." if len(text) > limit else shown
+    """Return `text` as `plain` does, cut short at `limit` characters."""
+    return plain(text[:limit]) + "..." * (len(text) > limit)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from triskel.dtypes import Fixed
 from triskel.graph.node import Graph, LoopParts, Node, Origin, Placement, Shape
+from triskel.graph.ops import OPS, operands
 
 #: In the order in which they are listed.
 KINDS = ("reveal", "send", "publish", "output", "save", "share", "shape", "failure")
@@ -123,8 +124,9 @@ def _source(node: Node) -> Source:
     if node.op == "argument":
         return Source("argument", owner, node.attrs["name"], "", None, *rest)
     key, query = map(_text, node.args)
-    kind = "shares" if node.secret else "load"
-    return Source(kind, owner, key, query, node.attrs["columns"] or None, *rest)
+    if node.secret:  # Saved shares are read whole, whatever the node asks for.
+        return Source("shares", owner, key, "", None, *rest)
+    return Source("load", owner, key, query, node.attrs["columns"] or None, *rest)
 
 
 #: A node's elements, or its shape.
@@ -215,6 +217,27 @@ def _events(
             yield "shape", everyone, f"learn the shape of a `{node.op}`", (node, "shape")
     if cause := _failure(node):
         yield "failure", everyone, f"learn whether {cause} on {node.placement.name}", data
+    if _encodes(node):
+        x = node.args[-1]
+        what = f"learn whether every value fits {x.dtype!r} on {x.placement.name}"
+        yield "failure", everyone, what, (x, "data")
+
+
+def _encodes(node: Node) -> bool:
+    """Whether it shares, saves or gives out fixed-point numbers that a host has worked out."""
+    if node.op not in ("output", "save") and not (node.op == "identity" and node.secret):
+        return False
+    x = node.args[-1]
+    if x.public or x.secret or not (isinstance(x.dtype, Fixed) and x.dtype.checked):
+        return False
+    # What has only been moved since its last check cannot fail another.
+    while _only_moves(x) and not x.args[0].secret:
+        x = x.args[0]
+    return not (x.public or x.op in ("cast", "argument", "load", "identity"))
+
+
+def _only_moves(node: Node) -> bool:
+    return (node.op == "identity" or OPS[node.op].moves) and len(operands(node)) == 1
 
 
 def _is_data(node: Node) -> bool:
@@ -241,8 +264,6 @@ def _failure(node: Node) -> str:
         ):
             return f"every value fits {dtype!r}"
     if op == "load":
-        if any(map(_is_private, node.args)):
-            return "a key that depends on data exists"
         return "the table passes its query's checks" if _source(node).prepared else ""
     if op in ("take", "scatter_add") and not node.args[1].public:
         return "every index is in range"
@@ -253,7 +274,3 @@ def _failure(node: Node) -> str:
     if op == "require":
         return f"the check {node.attrs['message'][:200]!r} fails"
     return "a matrix is singular" if op == "inverse" else ""
-
-
-def _is_private(key: Node) -> bool:
-    return not key.public and key.op != "argument"

@@ -85,6 +85,8 @@ class Survey:
         return {"format": "table", "version": VERSION, "rows": self.rows, "columns": columns}
 
     def _find(self, name: str) -> str:
+        if not fold(name):
+            raise StorageError(f"The query for {self.label} lacks a column's name. Give it one.")
         return choose(self._cells, [name], False, self.label)[0]
 
     def _mostly_numbers(self, column: str) -> bool:

@@ -85,7 +85,13 @@ def check_runnable(node: Node) -> None:
     row, where, problem = OPS[node.op], node.placement, ""
     if node.public or node.op == "loop":
         return
-    if where.kind == "mirrored":
+    texts = {"load": node.args, "save": node.args[:1]}.get(node.op, ())
+    if not all(map(_is_settled, texts)):
+        problem = (
+            f"What a `{node.op}` names must be known before the run, so that operators can "
+            "approve it. Give a string, or a string argument."
+        )
+    elif where.kind == "mirrored":
         problem = (
             f"{where.name!r} is mirrored, so it would show a private value to all its players. "
             "Use a replicated placement, or a host."
@@ -104,6 +110,8 @@ def check_runnable(node: Node) -> None:
             )
         elif bad := [x.dtype for x in operands(node) if x.dtype.kind not in row.secret]:
             problem = f"`{node.op}` does not run on secret {bad[0]!r} values. Run it on a host."
+        elif not row.secret:
+            problem = f"`{node.op}` does not run on secrets. Run it on a host."
         elif not all(node.args[i].public for i in row.known):
             problem = (
                 f"On secrets, `{node.op}` needs a public index or shape. "
@@ -113,6 +121,12 @@ def check_runnable(node: Node) -> None:
         problem = "A private string cannot move between hosts. Use it on the host that has it."
     if problem:
         raise DTypeError(f"{node.origin}: {problem}")
+
+
+def _is_settled(text: Node) -> bool:
+    while text.op == "identity":
+        text = text.args[0]
+    return text.op in ("constant", "argument")
 
 
 def _check_form(op: str, row: Op, args: tuple[Node, ...], attrs: Mapping[str, Any]) -> None:
@@ -145,7 +159,10 @@ def _dtype(op: str, row: Op, args: tuple[Node, ...], attrs: Mapping[str, Any]) -
     common: DType | None = None
     for arg, role in zip(args, roles(row, len(args)), strict=True):
         if arg.dtype.kind not in (row.kinds if role == "x" else role):
-            raise DTypeError(f"`{op}` has no meaning for {arg.dtype!r}. Cast it first.")
+            remedy = "Cast it first."
+            if op in ("and", "or"):
+                remedy = "Cast it first, or bracket each comparison: `(x > 0) & (y > 0)`."
+            raise DTypeError(f"`{op}` has no meaning for {arg.dtype!r}. {remedy}")
         if role == "x" and arg.dtype != (common := common or arg.dtype):
             raise DTypeError(
                 f"`{op}` got a {common!r} and a {arg.dtype!r}. Cast one to the other's type."
@@ -154,6 +171,9 @@ def _dtype(op: str, row: Op, args: tuple[Node, ...], attrs: Mapping[str, Any]) -
     assert dtype is not None
     if op in ("cast", "bitcast") and dtype in (dtypes.string, dtypes.unit):
         raise DTypeError(f"Nothing can be cast to a {dtype!r}.")
+    # NumPy would change the shape, which kernels take on trust.
+    if op == "bitcast" and dtype.storage.itemsize != args[0].dtype.storage.itemsize:
+        raise DTypeError(f"The bits of a {args[0].dtype!r} do not make a {dtype!r}.")
     return dtype
 
 

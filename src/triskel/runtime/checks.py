@@ -65,12 +65,9 @@ def check_argument(node: Node, value: Any) -> np.ndarray:
     return converted
 
 
-def checked_load(
-    node: Node, storage: Storage, key: str | None = None, query: str | None = None
-) -> Value:
-    """The value of a host's `load`. Give the key and the query if they are not constants."""
-    key = node.args[0].value if key is None else key
-    query = node.args[1].value if query is None else query
+def checked_load(node: Node, storage: Storage) -> Value:
+    """The value of a host's `load`."""
+    key, query = (text.value for text in node.args)
     try:
         value = storage.load(key, columns=node.attrs["columns"], query=query)
     except StorageError as error:

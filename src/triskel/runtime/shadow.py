@@ -122,7 +122,7 @@ class Shadow:
                 self.outputs[node.attrs["name"]] = args[0].value
             return Cell(None) if op == "save" else Cell(args[0].value, None, args[0].exact)
         if op in ("argument", "load"):
-            return self._finish(node, args, value := self._input(node, args), value, None)
+            return self._finish(node, args, value := self._input(node), value, None)
         if op == "identity" and node.args[0].secret and not node.secret:
             self._arrive(node, args[0].marks, overflows_only=True)
         return self._compute(node, args)
@@ -157,11 +157,11 @@ class Shadow:
         """The cell of a node whose result was `ideal` before it was rounded to `value`."""
         return Cell(value, marks)
 
-    def _input(self, node: Node, args: list[Cell]) -> Any:
+    def _input(self, node: Node) -> Any:
         if node.op == "argument":
             return check_argument(node, self._arguments[node.attrs["name"]])
         if not node.secret:
-            return checked_load(node, self._storages[node.placement.name], *(x.value for x in args))
+            return checked_load(node, self._storages[node.placement.name])
         if self._observe and (seen := self._observe(node)) is not None:
             return seen
         return reconstruct(self._storages, node)

@@ -5,7 +5,6 @@ Errors from here may quote private data, and are for the storage's owner alone.
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -18,6 +17,7 @@ from triskel.errors import MissingKeyError, StorageError
 from triskel.files import learned, results
 from triskel.files.prepare import prepare
 from triskel.files.survey import Survey
+from triskel.paths import inside, replacing
 
 _SUFFIXES = (".npy", *files.TABLE_SUFFIXES)
 
@@ -66,7 +66,7 @@ class MemoryStorage:
     def load(
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
     ) -> np.ndarray | str:
-        if _is_model(key) and query:
+        if _is_model(key) and query and not columns:
             return _models().load(self.load_bytes(key), key, query)
         if columns or query:
             raise StorageError(
@@ -149,16 +149,16 @@ class FolderStorage:
     def load(
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
     ) -> np.ndarray | str:
+        # An operator who is shown the columns must not have a query read others.
+        if columns and query:
+            raise StorageError(f"{key}: give either `columns` or `query`, not both.")
         if query.startswith(('{"prepare"', '{"learned"')):
             return self._prepare(key, query)
         if _is_model(key):
             self._require(key, path := self._path(key))
             return _models().load(path, key, query)
         path, is_npy = self._path(key), _format(key) == ".npy"
-        selected = _parse_query(query)
-        if columns and selected:
-            raise StorageError(f"{key}: give either `columns` or `query`, not both.")
-        wanted = columns or selected
+        wanted = columns or _parse_query(query)
         with _os_errors(key, "read"):
             self._require(key, path)
             if not is_npy:
@@ -177,7 +177,7 @@ class FolderStorage:
             write = results.write_result
         else:
             write = files.write_npy if _format(key) == ".npy" else files.write_matrix
-        with _os_errors(key, "written"), _replacing(path) as draft:
+        with _writing(key, path) as draft:
             write(draft, value, label=key)
 
     def load_bytes(self, key: str) -> bytes:
@@ -187,7 +187,7 @@ class FolderStorage:
             return path.read_bytes()
 
     def save_bytes(self, key: str, data: bytes) -> None:
-        with _os_errors(key, "written"), _replacing(self._path(key)) as draft:
+        with _writing(key, self._path(key)) as draft:
             draft.write_bytes(data)
 
     def describe(self, key: str) -> dict[str, Any]:
@@ -236,10 +236,8 @@ class FolderStorage:
                 "with `/` between its parts and no `..`."
             )
         with _os_errors(key, "found"):
-            path = Path(os.path.realpath(self.root / key))
-            # At a loop of links `realpath` gives up, and leaves those after it unresolved.
-            unresolved = any(map(os.path.islink, (path, *path.parents)))
-        if unresolved or self.root not in path.parents:
+            path = inside(self.root, key)
+        if path is None:
             raise StorageError(
                 f"{key!r} goes through a link that does not end inside the data folder. "
                 "Put the file itself there."
@@ -304,25 +302,11 @@ def _os_errors(key: str, verb: str) -> Iterator[None]:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Yield a file, private to this user, that takes the place of `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".saving-")
-    draft = Path(name)
-    try:
-        with open(descriptor, "wb") as file:
+def _writing(key: str, path: Path) -> Iterator[Path]:
+    with _os_errors(key, "written"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
             yield draft
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    if os.name == "posix":
-        # The new name survives a power cut only once the folder is on disk too.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def open_storage(

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -15,6 +14,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from triskel.errors import StorageError
 from triskel.files.onnx.network import DamagedError, Tensor, kind_of, widen
+from triskel.paths import inside
 
 #: Protocol Buffers hold no more; larger models keep their weights in other files.
 MAX_BYTES = 2**31
@@ -87,11 +87,8 @@ def tensor(proto: TensorProto, folder: Path | None) -> Tensor:
 def _beside(folder: Path | None, location: str) -> Path:
     if folder is None:
         raise DamagedError(f"its weights are in the file {location!r}, so give the model's path")
-    portable, path = PureWindowsPath(location), Path(os.path.realpath(folder / location))
-    # At a loop of links `realpath` gives up, and leaves those after it unresolved.
-    unresolved = any(map(os.path.islink, (path, *path.parents)))
-    inside = Path(os.path.realpath(folder)) in path.parents
-    if portable.anchor or ".." in portable.parts or unresolved or not inside:
+    portable, path = PureWindowsPath(location), inside(folder, location)
+    if portable.anchor or ".." in portable.parts or path is None:
         raise DamagedError(
             f"its external data {location!r} lies outside the model's folder, or is a link that "
             "leaves it; put that file itself beside the model"
