@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import jax
@@ -97,16 +98,28 @@ def holds_product(eqn: core.JaxprEqn) -> bool:
 
 def scan_operands(eqn: core.JaxprEqn, operands: list[Any]) -> tuple[list[Any], ...]:
     """A scan's constants, first carry and scanned arrays."""
+    if "ft_in" in eqn.params:  # Newer releases of JAX group the operands.
+        return tuple(map(list, eqn.params["ft_in"].update(operands).unpack()))
     first = eqn.params["num_consts"]
     last = first + eqn.params["num_carry"]
     return operands[:first], operands[first:last], operands[last:]
+
+
+def _softmax_body(eqn: core.JaxprEqn) -> core.ClosedJaxpr | None:
+    """Newer releases of JAX give softmax and its kin a custom rule, the true derivative."""
+    if eqn.primitive is not primitives.custom_jvp_call_p:
+        return None
+    body = eqn.params["call_jaxpr"]
+    name, _, source = body.jaxpr.debug_info.func_src_info.partition(" at ")
+    is_jaxs = "jax" in PurePath(source).parts
+    return body if is_jaxs and ("softmax" in name or "logsumexp" in name) else None
 
 
 def flatten(jaxpr: core.ClosedJaxpr, *, unroll: bool = False) -> core.ClosedJaxpr:
     """`jaxpr` with calls inlined, and with `unroll` scans too. This library's ops stay whole."""
 
     def inline(eqn: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        body = callee(eqn)
+        body = callee(eqn) or _softmax_body(eqn)
         if body is not None and library_op(eqn) is None:
             return run(body, operands, inline)
         if not (unroll and eqn.primitive is primitives.scan_p and eqn.params["length"]):

@@ -196,6 +196,15 @@ def test_adams_state_keeps_its_bits_between_calls():
     assert_same([got], [want], 20 * STEP / 2**-10)
 
 
+def test_a_float_may_be_split_by_masking_its_low_bits():
+    def square(x):
+        bits = lax.bitcast_convert_type(x, jnp.int64) & -(2**27)
+        high = lax.bitcast_convert_type(bits, jnp.float64)
+        return high * high + (x - high) * (x + high)
+
+    assert_same(rehearsed(square, X), [X * X], STEP)
+
+
 def test_constants_keep_more_precision_than_float32():
     def scaled(x):
         return x * 0.1 + np.array([1000.1, np.pi])

@@ -160,6 +160,7 @@ def rounding(x):
         [x % 0.75, jnp.fmod(x, 0.375), x.astype(jnp.int32), x.astype(bool), jnp.clip(x, -1, 0.5)],
         lax.select_n(jnp.argmax(x, 0).astype(jnp.int32), x[0], x[1] * 2, jnp.ones((4, 5))),
         [jnp.isfinite(x), jnp.isnan(x), jnp.nan_to_num(x), x == 0.25, x >= x[0]],
+        jnp.copysign(x, x[0] + 1 / 16),
     ]
 
 

@@ -149,7 +149,7 @@ class Algebra(Builder):
             return x
         if op == "negative" and x.op == "negative":
             return x.args[0]
-        return self.op(op, self._guarded(x) if op in ("sqrt", "rsqrt", "log") else x)
+        return self.op(op, self._guarded(x) if op in ("sqrt", "rsqrt", "log", "log2") else x)
 
     def power(self, x: Node, n: int) -> Node:
         if n < 0:

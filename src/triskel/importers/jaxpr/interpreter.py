@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive
 
 from triskel.graph.node import Node, Shape
 from triskel.importers.jaxpr import values
 from triskel.importers.jaxpr.algebra import Algebra
-from triskel.importers.jaxpr.builder import Unsupported
+from triskel.importers.jaxpr.builder import Unsupported, scalar
 from triskel.importers.jaxpr.lines import checks_a_domain, origin_of
 from triskel.importers.jaxpr.values import Refused, Value
 
@@ -18,11 +18,15 @@ from triskel.importers.jaxpr.values import Refused, Value
 class Equation(NamedTuple):
     """What a rule may need to know besides its operands."""
 
-    name: str
+    primitive: Primitive
     params: dict[str, Any]
     #: The abstract values of the operands and of the results.
     inputs: list[Any]
     outputs: list[Any]
+
+    @property
+    def name(self) -> str:
+        return self.primitive.name
 
     @property
     def shape(self) -> Shape:
@@ -103,12 +107,12 @@ class Interpreter(Algebra):
     def call(self, fn: Callable[..., Any], avals: Sequence[Any], args: Sequence[Node]) -> Any:
         """Translate a JAX function that stands in for a primitive."""
         shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-        return self.run(jax.jit(fn).trace(*shapes).jaxpr, args)
+        return self.run(jax.jit(fn).trace(*shapes).lojax.jaxpr, args)
 
     def _equation(self, eqn: JaxprEqn, args: list[Value]) -> list[Value]:
         name, origin = eqn.primitive.name, self.origin
         inputs, outputs = ([var.aval for var in side] for side in (eqn.invars, eqn.outvars))
-        e, found = Equation(name, eqn.params, inputs, outputs), RULES.get(name)
+        e, found = Equation(eqn.primitive, eqn.params, inputs, outputs), RULES.get(name)
         if found and found.calls:
             return list(found.apply(self, e, *args))
         if not outputs:  # Such as `jax.debug.print`, which must not show a secret.
@@ -118,13 +122,15 @@ class Interpreter(Algebra):
         if constant and (refused or not found or not found.folds or _is_narrow(e)):
             return self._by_jax(eqn, args)
         if refused:
-            return [Refused(refused.message)] * len(outputs)
+            return [_through_bits(e, refused, args)] * len(outputs)
         try:
             return self._by_rule(found, e, [values.accepted(arg) for arg in args])
         except Unsupported as problem:
             if constant:
                 return self._by_jax(eqn, args)
-            return [Refused(f"{origin}: JAX's `{name}` {problem}")] * len(outputs)
+            to_bits = name == "bitcast_convert_type" and self.rounds(args[0])
+            number = values.accepted(args[0]) if to_bits else None
+            return [Refused(f"{origin}: JAX's `{name}` {problem}", number=number)] * len(outputs)
 
     def _by_jax(self, eqn: JaxprEqn, args: list[Value]) -> list[Value]:
         arrays = [values.to_array(x, var.aval) for x, var in zip(args, eqn.invars, strict=True)]
@@ -141,6 +147,15 @@ class Interpreter(Algebra):
         results = found.apply(self, e, *args)
         results = [results] if isinstance(results, Node) else results
         return [self.shrunk(x) if isinstance(x, Node) else x for x in results]
+
+
+def _through_bits(e: Equation, refused: Refused, args: Sequence[Value]) -> Value:
+    """JAX splits a float by masking the low half of its bits. Here the high part is all of it."""
+    if refused.number and e.name == "bitcast_convert_type" and values.is_float(e.dtype):
+        return refused.number
+    mask = scalar(args[1]) if e.name == "and" and isinstance(args[1], Node) else None
+    keeps_the_top = mask and -mask % 256**e.dtype.itemsize < 16**e.dtype.itemsize
+    return Refused(refused.message, number=refused.number if keeps_the_top else None)
 
 
 def _opened(program: Any) -> tuple[Any, Sequence[Any]]:

@@ -19,6 +19,8 @@ class Refused:
     message: str
     #: Its value if it is a constant, with which JAX can still go on.
     value: Any = None
+    #: The fixed-point number of which it would be the floating-point bits.
+    number: Node | None = None
 
 
 Value = Node | Refused

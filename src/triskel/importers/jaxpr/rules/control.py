@@ -1,6 +1,7 @@
 """Calls, branches and loops."""
 
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,33 @@ _CALLED = {
 
 @rule(*_CALLED, calls=True)
 def _call(b: Interpreter, e: Equation, *args: Value) -> list[Value]:
-    return b.run(e.params[_CALLED[e.name]], args)
+    body = e.params[_CALLED[e.name]]
+    name, _, source = getattr(body, "jaxpr", body).debug_info.func_src_info.partition(" at ")
+    if name in _ON_FLOAT_BITS and "jax" in PurePath(source).parts and _is_unary(b, e, args):
+        return [_ON_FLOAT_BITS[name](b, args[0])]
+    return b.run(body, args)
+
+
+def _is_unary(b: Interpreter, e: Equation, args: Sequence[Value]) -> bool:
+    """Whether a call is the function itself, and not a part of its derivative."""
+    return len(args) == len(e.outputs) == 1 and b.rounds(args[0])
+
+
+def _normal_cdf(b: Interpreter, x: Node) -> Node:
+    return b.op("add", b.op("mul", b.op("erf", b.op("mul", x, 0.5**0.5)), 0.5), 0.5)
+
+
+# JAX writes these with a float's own bits, which a fixed-point number does not have.
+_ON_FLOAT_BITS: dict[str, Callable[[Interpreter, Any], Node]] = {
+    "signbit": lambda b, x: b.op("less", x, 0),
+    "_ndtr": _normal_cdf,
+}
+
+
+@rule("call_hi_primitive", lazy=True, folds=False)
+def _composite(b: Interpreter, e: Equation, *args: Node) -> list[Value]:
+    """Newer releases of JAX keep functions such as `searchsorted` whole until they are lowered."""
+    return b.call(lambda *arrays: e.primitive.bind(*arrays, **e.params), e.inputs, args)
 
 
 @rule("custom_linear_solve", calls=True)
@@ -124,7 +151,10 @@ def _row(b: Interpreter, x: Node, rank: int, turn: Node) -> Node:
 @rule("scan", lazy=True, folds=False)
 def _scan(b: Interpreter, e: Equation, *args: Node) -> list[Node]:
     p, steps = e.params, int(e.params["length"])
-    start, count = p["num_consts"], p["num_carry"]
+    if "ft_in" in p:  # Newer releases of JAX group the operands, and older ones count them.
+        start, count, _ = map(len, p["ft_in"].unpack())
+    else:
+        start, count = p["num_consts"], p["num_carry"]
     end = start + count
     if steps == 0:
         empty = [b.constant(0, b.type_for(aval.dtype, True)) for aval in e.outputs[count:]]

@@ -1,5 +1,6 @@
 """Arithmetic, comparisons, choices and conversions."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -78,6 +79,10 @@ def _pow(b: Interpreter, e: Equation, x: Node, y: Node) -> Node:
     return b.where(b.logic("and", b.shrunk(is_zero), b.op("not_equal", y, 0)), b.zero(x), power)
 
 
+def _polynomial(b: Interpreter, e: Equation, x: Node, *terms: Node) -> Node:
+    return functools.reduce(lambda total, c: b.add(b.mul(total, x), c), terms[::-1] or [b.zero(x)])
+
+
 def _is_finite(b: Interpreter, e: Equation, x: Node) -> Node:
     low, high = b.constant(-math.inf), b.constant(math.inf)
     return b.logic("and", b.compare("less", low, x), b.compare("less", x, high))
@@ -127,7 +132,7 @@ def _nextafter(b: Interpreter, e: Equation, x: Node, y: Node) -> Node:
     return b.add(x, b.op("mul", b.op("sign", b.sub(y, x)), b.step))
 
 
-_FUNCTIONS = "abs sign floor ceil sqrt rsqrt exp expm1 log log1p sin cos tanh erf"
+_FUNCTIONS = "abs sign floor ceil sqrt rsqrt exp expm1 log log2 log1p sin cos tanh erf"
 _TABLE: dict[str, _Rule] = {
     **{op: _function(op) for op in _FUNCTIONS.split()},
     "neg": _function("negative"),
@@ -141,6 +146,10 @@ _TABLE: dict[str, _Rule] = {
     "div": _div,
     "rem": _rem,
     "pow": _pow,
+    "fma": lambda b, e, x, y, z: b.add(b.mul(x, y), z),
+    "fmuladd": lambda b, e, x, y, z: b.add(b.mul(x, y), z),
+    "polynomial": _polynomial,
+    "one_minus_square": lambda b, e, x: b.op("sub", 1, b.power(x, 2)),
     "square": lambda b, e, x: b.power(x, 2),
     "integer_pow": lambda b, e, x: b.power(x, e.params["y"]),
     "max": _extreme("maximum", "or"),
