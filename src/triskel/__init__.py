@@ -223,10 +223,13 @@ def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"triskel.{name}")
     if name not in _HOMES:
+        from difflib import get_close_matches
+
         from triskel.errors import NoSuchOpError
 
+        near = "".join(f" Did you mean {x!r}?" for x in get_close_matches(name, _HOMES, 1, 0.7))
         raise NoSuchOpError(
-            f"Triskel has no `{name}`. Look in the manual's table of ops, "
+            f"Triskel has no `{name}`.{near} Look in the manual's table of ops, "
             "or write the step in JAX and call it through `from_jax`."
         )
     value = globals()[name] = getattr(importlib.import_module(f"triskel.{_HOMES[name]}"), name)

@@ -108,7 +108,7 @@ def test_the_version(triskel):
     ("right", "wrong", "words"),
     [
         ("x * factor", "x * fatcor", ['job.py", line 12', "NameError"]),
-        ("tk.fixed", "tk.fix", ['job.py", line 6', "no attribute 'fix'"]),
+        ("tk.fixed", "tk.fix", ["job.py:6: ", "no `fix`", "Did you mean 'fixed'?"]),
         ("(13, 18)", "(64, 64)", ["job.py:6: fixed(64, 64)"]),
         ("with c:", "with joint:", ["job.py:14: ", "To reveal this secret"]),
     ],
