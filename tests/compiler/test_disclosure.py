@@ -137,3 +137,27 @@ def test_no_key_or_query_comes_from_data(use):
 
     with pytest.raises(tk.TriskelError, match=r"test_disclosure.py:\d+: .*known before the run"):
         indirect.trace()
+
+
+def test_a_table_that_is_revealed_cell_by_cell_does_not_pass_for_one_number():
+    def said(each):
+        @tk.computation
+        def trickle():
+            with joint:
+                x = tk.identity(data(clinic, "x", shape=(2000,)))
+
+            def plus(i, total):
+                with joint:
+                    cell = x[i]
+                with lab:
+                    return total + tk.identity(cell)
+
+            with lab:
+                return each(plus, data(lab, "start", shape=()))
+
+        return [e.what for e in disclosures(trickle.trace()).events if e.kind == "reveal"]
+
+    one = "learns one fixed(13, 18), revealed from joint"
+    assert said(lambda plus, start: plus(0, start)) == [one]
+    assert said(lambda plus, start: plus(1, plus(0, start))) == [f"{one}, up to 2 times"]
+    assert said(lambda plus, start: tk.loop(2000, plus, start)) == [f"{one}, up to 2,000 times"]

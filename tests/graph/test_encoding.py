@@ -203,3 +203,8 @@ def test_a_hosts_op_with_no_operands_is_refused_on_shares():
     noise = build.make("random_bits", [], TRIO, Origin(), shape=(2,), draw=0)
     with pytest.raises(tk.TriskelError, match="does not run on secrets"):
         build.check_runnable(noise)
+
+
+def test_no_host_takes_its_own_shuffle_for_a_constant():
+    x = build.constant(np.arange(8), tk.int64, A, Origin())
+    assert build.make("shuffle", [x], A, Origin(), draw=0).value is None

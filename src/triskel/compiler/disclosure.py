@@ -5,6 +5,7 @@ judged by whole arrays, so it may name an input that has no effect, but it never
 """
 
 import json
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -80,7 +81,9 @@ def disclosures(graph: Graph) -> Disclosures:
     bits = {source: 1 << i for i, source in enumerate(sources)}
     reach = _dependence(graph, {node: bits[source] for node, source in inputs.items()})
     found: dict[tuple[str, tuple[str, ...], str, Origin], int] = defaultdict(int)
+    times: dict[tuple[str, tuple[str, ...], str, Origin], float] = defaultdict(int)
     first: dict[tuple[tuple[str, ...], str], Origin] = {}
+    steps = {x.args[0]: x.attrs["steps"] for x in graph.nodes if x.op == "loop"}
     for node in graph.nodes:
         for kind, hosts, what, vertex in _events(node, graph.hosts):
             # Shares open nothing, so one entry stands for all that take the same route.
@@ -88,12 +91,23 @@ def disclosures(graph: Graph) -> Disclosures:
                 first.setdefault((hosts, what), node.origin) if kind == "share" else node.origin
             )
             found[kind, hosts, what, origin] |= reach[vertex]
+            if kind in ("reveal", "send", "publish"):
+                turns = [steps.get(counter) for counter in node.scope]
+                times[kind, hosts, what, origin] += (
+                    math.inf if None in turns else math.prod(filter(None, turns))
+                )
     members = {mask: _members(mask, sources) for mask in set(found.values())}
-    events = [Event(*key, members[mask]) for key, mask in found.items()]
+    events = [_repeated(Event(*key, members[mask]), times[key]) for key, mask in found.items()]
     events += _matched_ids(graph, events)
     trios = dict.fromkeys(x.placement for x in graph.nodes if x.placement.kind != "host")
     events.sort(key=lambda event: KINDS.index(event.kind))
     return Disclosures(graph.hosts, tuple(trios), sources, tuple(events))
+
+
+def _repeated(event: Event, times: float) -> Event:
+    """One number, shown on each turn of a loop or by many ops, can be a whole table."""
+    often = "any number of" if times == math.inf else f"up to {times:,}"
+    return event._replace(what=f"{event.what}, {often} times") if times > 1 else event
 
 
 def _matched_ids(graph: Graph, events: list[Event]) -> list[Event]:

@@ -10,7 +10,7 @@ import numpy as np
 from triskel import dtypes
 from triskel.dtypes import DType
 from triskel.errors import DTypeError, ShapeError, TraceError, UnknownShapeError
-from triskel.graph.evaluate import evaluate
+from triskel.graph.evaluate import evaluate, repeatable
 from triskel.graph.node import (
     MAX_ELEMENTS,
     MAX_NESTING,
@@ -221,7 +221,8 @@ def _known_value(node: Node) -> Any:
     if node.op == "identity" and node.public:
         return node.args[0].value
     small = node.shape is not None and node.size <= MAX_RANK and node.dtype.is_integer
-    if small and node.public and OPS[node.op].clear and all(x.value is not None for x in node.args):
+    known = node.public and all(x.value is not None for x in node.args)
+    if small and known and OPS[node.op].clear and repeatable(node):
         return evaluate(node, *(arg.value for arg in node.args))
     return None
 
