@@ -209,3 +209,21 @@ def test_a_name_with_another_certificate_is_refused(folder, impostor):
     assert folder.load(loader(recipient=registry), identities=known).tolist() == [1]
     with pytest.raises(tk.RefusedError, match="same certificate"):
         folder.load(loader(recipient=registry), identities=known | {impostor: "another"})
+
+
+def test_two_trios_may_use_one_key():
+    hosts = [tk.host_placement(name) for name in "abcdef"]
+    trios = [tk.replicated_placement(f"trio{i}", hosts[i : i + 3]) for i in (0, 3)]
+
+    def keep(trio, number):
+        return tk.computation(lambda: tk.save("k", np.int64(number), placement=trio))
+
+    @tk.computation
+    def fetch():
+        loaded = [tk.load("k", dtype=tk.int64, placement=x) for x in trios]
+        return [tk.identity(x, placement=hosts[0]) for x in loaded]
+
+    runtime = tk.LocalRuntime()
+    runtime.evaluate_computation(keep(trios[0], 7))
+    runtime.evaluate_computation(keep(trios[1], 8))
+    assert list(runtime.evaluate_computation(fetch).values()) == [7, 8]

@@ -183,7 +183,8 @@ class SavedShares:
             ids = [list(pair) for _, pair, _ in told]
             chosen = _choose(ids)
             own = next((s for s in files.get(node, []) if s and s.id == chosen), None)
-            self._current[_key(node)] = own or files.get(node, [None])[0]
+            if node in files:
+                self._current[_key(node)] = own or files[node][0]
             if node.op == "save":
                 if _key(node) in self._new:
                     raise SharesError(f"{node.origin}: {_key(node)!r} is saved twice. Rename one.")
@@ -223,7 +224,8 @@ class SavedShares:
         for source in ancestors([node]):
             if source.op == "load" and source.secret:
                 # Only a load's own players know its owners, so any other counts every host.
-                save = self._current[_key(source)]
+                plays = self._name in source.placement.hosts
+                save = self._current[_key(source)] if plays else None
                 owners |= save.owners if save else self._identities
             elif source.op in ("load", "argument"):
                 owners[source.placement.name] = self._identities[source.placement.name]
