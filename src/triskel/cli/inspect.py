@@ -34,6 +34,7 @@ def command(
     ] = None,
 ) -> None:
     """Show who learns what, and the bytes and rounds of each line, without running anything."""
+    from triskel.compiler.listing import disclosure_parts
     from triskel.compiler.passes import prepare
     from triskel.graph.node import Graph
     from triskel.runtime.binding import shapes_of, with_strings
@@ -70,12 +71,6 @@ def show(parts: list[Part]) -> None:
     for part in parts:
         if isinstance(part, str) or part.rows:
             console.print(rich_part(part), "")
-
-
-def disclosure_parts(graph: Graph) -> list[Part]:
-    from triskel.compiler import listing
-
-    return listing.disclosure_parts(graph)
 
 
 def cost_parts(prepared: Graph) -> list[Part]:

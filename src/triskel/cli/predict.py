@@ -28,9 +28,9 @@ def command(
     save_program: tables.SaveProgram = None,
 ) -> None:
     """Score owners' rows with a model. Only the recipient sees the scores."""
+    from triskel.display import counted
     from triskel.learn._fit import blank_notes
     from triskel.learn._prediction import open_prediction
-    from triskel.runtime.display import counted
 
     [owned] = pairs([model], "--model", "OWNER=FILE").items()
     with (

@@ -88,7 +88,8 @@ def open_tables(
 def carry_out(plan: Plan, command: str, inspect: bool, program: Path | None) -> Mapping[str, Any]:
     """Run a plan and return its outputs; or show it or write it, and end the command."""
     import triskel as tk
-    from triskel.cli.inspect import cost_parts, disclosure_parts, show
+    from triskel.cli.inspect import cost_parts, show
+    from triskel.compiler.listing import disclosure_parts
     from triskel.compiler.passes import prepare
     from triskel.graph.node import Origin
     from triskel.language.origin import pinned
@@ -117,7 +118,7 @@ def carry_out(plan: Plan, command: str, inspect: bool, program: Path | None) -> 
 
 def say(*lines: object) -> None:
     """Print text, in which users' names stay plain, or anything that prints itself that way."""
-    from triskel.runtime.display import plain
+    from triskel.display import plain
 
     for line in lines:
         typer.echo(plain(line) if isinstance(line, str) else str(line))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from triskel.display import Part, Printable, Table, counted
 from triskel.files.learned import Card
 from triskel.learn._summary import figure
 from triskel.learn._training import Training
-from triskel.runtime.display import Part, Printable, Table, counted
 
 _METRICS = {"accuracy": "accuracy", "auc": "AUC", "r2": "R2"}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from triskel.runtime.display import Part, Printable, Table
+from triskel.display import Part, Printable, Table
 
 #: A wider matrix of correlations is shown as a list of its strongest pairs.
 _MOST_IN_MATRIX, _MOST_PAIRS = 8, 20
