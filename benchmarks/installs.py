@@ -111,7 +111,8 @@ def use(python, folder):
 def use_from_python(python, clone, folder):
     """The manual's code, and then a notebook in a real kernel."""
     tools = ("pytest", "pandas", "equinox", "flax", "nbclient", "ipykernel")
-    call(*UV, "pip", "install", "--python", python, *tools)
+    # With our own bounds again, or these may bring in a JAX that we rule out.
+    call(*UV, "pip", "install", "--python", python, "-r", clone / "pyproject.toml", *tools)
     call(python, "-m", "pytest", "-q", clone / "tests" / "test_manual.py", "-k", "code", cwd=folder)
     call(python, "-c", NOTEBOOK, cwd=folder)
 
