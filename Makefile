@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many processes, and each would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: example test docs
 
@@ -47,5 +49,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ .venv/installed
