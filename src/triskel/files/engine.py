@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +25,10 @@ def connect() -> DuckDBPyConnection:
             "temp_directory": "",
         }
     )
-    return database.execute("SET enable_progress_bar = false")
+    # In a notebook that lacks ipywidgets there is no bar, and DuckDB refuses to change the setting.
+    with contextlib.suppress(duckdb.InvalidInputException):
+        database.execute("SET enable_progress_bar = false")
+    return database
 
 
 def literal(text: str) -> str:
