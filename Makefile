@@ -3,16 +3,21 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile all that it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test docs
+.PHONY: example test pytest checks docs
 
 example: .venv/installed
 	$(BIN)/triskel run examples/joint_diagnosis.py
 
-test: .venv/installed-dev docs
+test: .venv/installed-dev
+	$(MAKE) --no-print-directory -j2 pytest checks
+
+pytest: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+checks: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2
 
 # The manual, in site/index.html.
 docs: .venv/installed-dev
@@ -37,8 +42,7 @@ fuzz: .venv/installed-dev
 	for parser in frames graphs moose; do $(BIN)/python benchmarks/fuzz.py $$parser || exit; done
 
 # Needs Python 3.11 and 3.13. To name them: make installs INSTALLS="--python PATH PATH"
-installs: .venv/installed
-	$(BIN)/pip install --quiet uv
+installs: .venv/installed-dev
 	$(BIN)/python benchmarks/installs.py $(INSTALLS)
 
 $(BIN)/python:
@@ -48,6 +52,9 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# uv is minutes faster, but does not read pip's settings, such as a private mirror.
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' \
+		|| $(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed

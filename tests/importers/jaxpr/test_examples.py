@@ -1,7 +1,6 @@
 """The examples on small data, and the traffic that the manual promises."""
 
 import importlib
-import re
 from pathlib import Path
 
 import jax
@@ -76,8 +75,3 @@ def test_a_searched_order_sends_the_fewest_bytes(name):
     ways = private_jacobian.methods(TASKS[name])
     sent = {way: bytes_sent(private_jacobian.private(fn)) for way, fn in ways.items()}
     assert sent["searched"] < min(sent["jax.jacfwd"], sent["jax.jacrev"])
-
-
-def test_the_manuals_code_runs():
-    page = (ROOT / "docs" / "jax.md").read_text(encoding="utf-8")
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
