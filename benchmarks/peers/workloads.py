@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+jax.config.update("jax_enable_x64", True)
+
 RATE = 0.125
 Inputs = Callable[[np.random.Generator], list[np.ndarray]]
 
@@ -27,7 +29,6 @@ class Workload(NamedTuple):
 
     def error(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> float:
         """The largest absolute error against float64."""
-        jax.config.update("jax_enable_x64", True)
         expected = jax.tree.leaves(self.function(*map(jnp.asarray, inputs)))
         pairs = zip(outputs, expected, strict=True)
         return max(
