@@ -39,8 +39,13 @@ def test_a_busy_party_is_waited_for_and_one_whose_data_goes_astray_is_not(deploy
 
 
 def survive(site, victim, kind, at):
-    others = [party for party in PARTIES if party != victim]
-    before = {party: len(site.audit(party)) for party in others}
+    before = {party: len(site.audit(party)) for party in PARTIES}
+
+    def ending(party):
+        return wait_for(
+            lambda: [x for x in site.audit(party)[before[party] :] if x["event"] in ENDINGS]
+        )[0]
+
     site.sabotage(victim, kind, at=at)
     try:
         outcome = run(site.client())
@@ -48,16 +53,15 @@ def survive(site, victim, kind, at):
         outcome = str(error)
     assert site.struck(victim), (victim, kind, at, outcome)
     assert outcome == PRODUCTS or victim in outcome, (victim, kind, at, outcome)
-    for party in others:
-        ended = wait_for(
-            lambda: [x for x in site.audit(party)[before[party] :] if x["event"] in ENDINGS]  # noqa: B023
-        )[0]
+    for ended in map(ending, set(PARTIES) - {victim}):
         assert ended["event"] == "succeeded" or victim in ended["reason"], (victim, kind, at, ended)
     if kind == "kill":
         site.kill(victim)
         site.start(victim)
-    elif kind == "freeze":
+    else:
         site.processes[victim].resume()
+        # The victim may be the last to give up, and its record must not pass for the next fault's.
+        ending(victim)
     assert run(site.client()) == PRODUCTS
     return outcome
 
