@@ -44,7 +44,7 @@ INTERNAL = {
     "Fixed": "checked exact frac limit whole width",
     "MooseComputation": "program",
     "Report": "of",
-    "Storage": "describe load_bytes save_bytes",
+    "Storage": "check_save describe load_bytes save_bytes",
     "TriskelError": "public",
 }
 #: Classes that users name, and never call.

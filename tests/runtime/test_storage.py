@@ -5,7 +5,9 @@ import sys
 
 import numpy as np
 import pytest
+from three_parties import lab
 
+import triskel as tk
 from triskel.errors import MissingKeyError, StorageError
 from triskel.runtime.storage import FolderStorage, MemoryStorage, open_storage
 
@@ -197,3 +199,35 @@ def test_a_query_cannot_read_row_labels_by_leaving_out_a_name(folder, name):
     (folder.root / "labelled.csv").write_text(",age\nann,30\nbob,40\n")
     with pytest.raises(StorageError, match="lacks a column's name"):
         folder.load("labelled.csv", query=f'{{"prepare": 1, "columns": [{{{name}"as": "hash"}}]}}')
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["model.pkl"], "no known format"),
+        (["../model.npy"], "not a path inside"),
+        (["t.csv/model.npy"], "cannot be written: Not a directory"),
+        (["old.npy"], "it is a folder"),
+        (["sum.csv"], "an array of 0 axes"),
+        (["model.npy", "model.npy"], "saved twice"),
+    ],
+)
+def test_a_save_that_cannot_succeed_is_refused_before_the_work(folder, keys, message):
+    (folder.root / "old.npy").mkdir()
+
+    @tk.computation
+    def work():
+        with lab:
+            total = tk.loop(3, lambda _, x: x + 1, tk.sum(tk.load("t.csv", shape=(2, 3))))
+            return [tk.save(key, total) for key in ["first.npy", *keys]]
+
+    turns, runtime = [], tk.LocalRuntime({lab: folder.root})
+    with pytest.raises(StorageError, match=rf"test_storage\.py:\d+: .*{message}"):
+        runtime.evaluate_computation(work, progress=lambda *done: turns.append(done))
+    assert not turns and sorted(os.listdir(folder.root)) == ["old.npy", "t.csv"]
+
+
+def test_a_misspelt_host_is_pointed_out(folder):
+    read = tk.computation(lambda: tk.load("t.csv", placement=lab))
+    with pytest.raises(MissingKeyError, match="`storage` names 'Lab', but the hosts are lab"):
+        tk.LocalRuntime({"Lab": folder.root}).evaluate_computation(read)

@@ -3,13 +3,14 @@
 import difflib
 import functools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from triskel import dtypes
-from triskel.errors import ArgumentError, ArgumentTypeError, UnknownShapeError
+from triskel.errors import ArgumentError, ArgumentTypeError, StorageError, UnknownShapeError
 from triskel.graph import build
 from triskel.graph.node import Graph, Node, Shape
 from triskel.language.tracing import Computation
@@ -122,3 +123,16 @@ def by_host(storage: Mapping[Any, Any] | None) -> dict[str, Any]:
     if not isinstance(storage, Mapping | None):
         raise ArgumentTypeError('`storage` maps hosts to folders, such as {"clinic": "data"}.')
     return {getattr(host, "name", host): source for host, source in (storage or {}).items()}
+
+
+@contextmanager
+def noting_strangers(named: Collection[str], graph: Graph) -> Iterator[None]:
+    """Add to a storage's error any name in `storage` that may be a misspelt host."""
+    try:
+        yield
+    except StorageError as error:
+        strangers = [host for host in named if host not in graph.hosts]
+        if strangers and not set(graph.hosts).issubset(named):
+            hint = f"`storage` names {strangers[0]!r}, but the hosts are {', '.join(graph.hosts)}."
+            raise type(error)(f"{error} {hint}") from None
+        raise

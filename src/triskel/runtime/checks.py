@@ -1,5 +1,7 @@
-"""Checks on the values that enter a host. Their errors may quote data, and are for its owner."""
+"""Checks on what enters and leaves a host. Their errors may quote data, and are for its owner."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
 
@@ -10,7 +12,7 @@ from triskel.compiler.ranges import largest, remedy
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, ArgumentTypeError, RangeError, StorageError
 from triskel.graph.clear import to_steps
-from triskel.graph.node import Node, ancestors
+from triskel.graph.node import Graph, Node, ancestors
 from triskel.runtime.exchange import Value
 from triskel.runtime.storage import FolderStorage, Storage
 
@@ -68,10 +70,8 @@ def check_argument(node: Node, value: Any) -> np.ndarray:
 def checked_load(node: Node, storage: Storage) -> Value:
     """The value of a host's `load`."""
     key, query = (text.value for text in node.args)
-    try:
+    with _at_line_of(node):
         value = storage.load(key, columns=node.attrs["columns"], query=query)
-    except StorageError as error:
-        raise type(error)(f"{node.origin}: {error}") from None
     dtype, where = node.dtype, f"{node.origin}: {key!r}"
     if isinstance(value, str) and dtype == dtypes.string:
         return value
@@ -100,6 +100,29 @@ def checked_load(node: Node, storage: Storage) -> Value:
             "Correct the value, or load it as float64."
         )
     return converted
+
+
+def check_saves(graph: Graph, host: str, storage: Storage) -> None:
+    """Refuse a host's `save` that cannot succeed, before the work that it would lose."""
+    seen = set[str]()
+    for node in graph.nodes:
+        if node.op != "save" or node.secret or node.placement.name != host:
+            continue
+        key, value = node.args[0].value, node.args[1]
+        if key in seen:
+            raise StorageError(f"{node.origin}: {key!r} is saved twice. Rename one.")
+        seen.add(key)
+        ndim = None if value.shape is None else len(value.shape)
+        with _at_line_of(node):
+            storage.check_save(key, text=value.dtype == dtypes.string, ndim=ndim)
+
+
+@contextmanager
+def _at_line_of(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise type(error)(f"{node.origin}: {error}") from None
 
 
 def _numbers(value: Any, name: str) -> np.ndarray:

@@ -13,7 +13,7 @@ from triskel.errors import RangeError, TriskelError
 from triskel.graph.node import Graph, Node
 from triskel.kernels.words import summed
 from triskel.runtime.base import Runtime
-from triskel.runtime.binding import by_host
+from triskel.runtime.binding import by_host, noting_strangers
 from triskel.runtime.exchange import Meter, Outcome, Progress
 from triskel.runtime.loopback import Loopback
 from triskel.runtime.party import run_party
@@ -35,6 +35,7 @@ class LocalRuntime(Runtime):
         self.storage: dict[str, Storage] = defaultdict(MemoryStorage)
         for host, given in by_host(storage).items():
             self.storage[host] = open_storage(given)
+        self._named = tuple(self.storage)
 
     def _describe(self, host: str, key: str) -> dict[str, Any]:
         return self.storage[host].describe(key)
@@ -57,7 +58,7 @@ class LocalRuntime(Runtime):
             for host in graph.hosts
         }
         shadow = Shadow({k: x for own in arguments.values() for k, x in own.items()}, self.storage)
-        with Loopback(parties) as links:
+        with noting_strangers(self._named, graph), Loopback(parties) as links:
             watcher.follow(shadow, links)
             results = links.finish()
         for outcome, _ in results.values():

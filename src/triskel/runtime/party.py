@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Generator, Mapping
 from functools import lru_cache
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from triskel import kernels
-from triskel.compiler.cost import by_line
+from triskel.compiler.cost import LineCost, by_line
 from triskel.compiler.schedule import Schedule
 from triskel.compiler.stages import Stage
 from triskel.dtypes import Fixed
@@ -183,6 +184,7 @@ def run_party(
     """
     start = time.perf_counter()
     peers = tuple(host for host in graph.hosts if host != name)
+    checks.check_saves(graph, name, storage)
     saved = SavedShares(name, graph, storage, identities or {})
     shapes = yield from saved.agree(peers)
     stage = _first_stage(graph, shapes, watcher is not None)
@@ -207,10 +209,15 @@ def run_party(
     return Outcome(host.outputs, lines, {k: at - start for k, at in clocks.items()}, host.commit)
 
 
+_lines: WeakKeyDictionary[Schedule, dict[Any, LineCost]] = WeakKeyDictionary()
+
+
 def _own_lines(block: Schedule, host: str) -> dict[Any, tuple[int, int]]:
+    if block not in _lines:
+        _lines[block] = by_line(block)
     return {
         origin: (sum(size for link, size in line.links.items() if link[0] == host), line.rounds)
-        for origin, line in by_line(block).items()
+        for origin, line in _lines[block].items()
     }
 
 

@@ -12,11 +12,11 @@ from triskel.compiler.passes import prepare
 from triskel.compiler.ranges import fitting
 from triskel.display import Part, Printable, Table
 from triskel.dtypes import Fixed
-from triskel.errors import RangeError, StorageError, TriskelError
+from triskel.errors import RangeError, TriskelError
 from triskel.graph.evaluate import unrounded
 from triskel.graph.node import Node, Origin
 from triskel.runtime.base import output_names
-from triskel.runtime.binding import Program, bind, by_host
+from triskel.runtime.binding import Program, bind, by_host, noting_strangers
 from triskel.runtime.checks import check_encoding
 from triskel.runtime.shadow import Fault, Shadow
 from triskel.runtime.storage import open_storage
@@ -110,13 +110,8 @@ def rehearse(
     given = by_host(storage)
     storages = {host: open_storage(given.get(host)) for host in graph.hosts}
     run = _Rehearser(values, storages)
-    try:
+    with noting_strangers(given, graph):
         run.run(prepare(graph))
-    except StorageError as error:
-        if unknown := [host for host in given if host not in graph.hosts]:
-            hint = f"`storage` names {unknown[0]!r}, but the hosts are {', '.join(graph.hosts)}."
-            raise type(error)(f"{error} {hint}") from None
-        raise
     return run.result(output_names(graph))
 
 

@@ -5,6 +5,7 @@ Errors from here may quote private data, and are for the storage's owner alone.
 
 import json
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -43,6 +44,9 @@ class Storage(Protocol):
 
     def save(self, key: str, value: np.ndarray | str) -> None:
         """Keep `value` under `key`, in place of whatever was there."""
+
+    def check_save(self, key: str, *, text: bool, ndim: int | None) -> None:
+        """Raise now what `save` is sure to raise for a string, or an array of so many axes."""
 
     def load_bytes(self, key: str) -> bytes:
         """Return the bytes under `key` as they are, such as saved shares or a model's file."""
@@ -83,6 +87,9 @@ class MemoryStorage:
 
     def save(self, key: str, value: np.ndarray | str) -> None:
         self.values[key] = _copy(key, value)
+
+    def check_save(self, key: str, *, text: bool, ndim: int | None) -> None:
+        pass
 
     def load_bytes(self, key: str) -> bytes:
         value = self._find(key)
@@ -171,14 +178,21 @@ class FolderStorage:
             return files.read_npy(path, label=key)
 
     def save(self, key: str, value: np.ndarray | str) -> None:
-        path = self._path(key)
-        write: Callable[..., None]
-        if isinstance(value, str) and Path(key).suffix.lower() in results.SUFFIXES:
-            write = results.write_result
-        else:
-            write = files.write_npy if _format(key) == ".npy" else files.write_matrix
+        path, write = self._path(key), _writer(key, text=isinstance(value, str))
         with _writing(key, path) as draft:
             write(draft, value, label=key)
+
+    def check_save(self, key: str, *, text: bool, ndim: int | None) -> None:
+        path = self._path(key)
+        if _writer(key, text=text) is files.write_matrix and ndim not in (None, 1, 2):
+            raise StorageError(
+                f"{key} cannot hold an array of {ndim} axes: a table takes a vector or a matrix. "
+                "Reshape it, or save it as .npy."
+            )
+        with _os_errors(key, "written"):
+            if path.is_dir():
+                raise IsADirectoryError("it is a folder")
+            tempfile.TemporaryFile(dir=next(filter(Path.exists, path.parents))).close()
 
     def load_bytes(self, key: str) -> bytes:
         path = self._path(key)
@@ -269,6 +283,12 @@ def _format(key: str) -> str:
             f"{key!r} is of no known format. A key ends in one of {', '.join(_SUFFIXES)}."
         )
     return suffix
+
+
+def _writer(key: str, *, text: bool) -> Callable[..., None]:
+    if text and Path(key).suffix.lower() in results.SUFFIXES:
+        return results.write_result
+    return files.write_npy if _format(key) == ".npy" else files.write_matrix
 
 
 def _parse_query(query: str) -> tuple[str, ...]:
