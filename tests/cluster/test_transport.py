@@ -54,6 +54,29 @@ def test_links_are_tls_1_3(links):
     assert links["a"]["b"].wire._socket.version() == "TLSv1.3"
 
 
+@pytest.mark.parametrize("size", [0, 1, SMALL, SMALL + 1, 40_000])
+def test_tls_keeps_back_no_frame_that_poll_would_miss(links, size):
+    """The driver sleeps in `poll`, so `ssl` must neither read ahead nor join two writes."""
+    sender, receiver = links["a"]["b"].wire, links["b"]["a"].wire
+    for tag in (1, 2):
+        sender.queue(tag, bytes(size))
+    while not sender.flush():
+        pass
+    buffer = memoryview(bytearray(size))
+    for tag in (1, 2):
+        found = None
+        while found is None:
+            assert receiver.readable(30_000)
+            found = receiver.receive(buffer)
+        assert found == tag and not receiver._socket.pending()
+
+
+def test_no_session_can_be_resumed_and_no_key_is_logged(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSLKEYLOGFILE", str(tmp_path / "keys"))
+    link = request.getfixturevalue("links")["a"]["b"].wire._socket
+    assert not link.session.has_ticket and not (tmp_path / "keys").exists()
+
+
 def test_any_schedule_delivers_every_byte_and_counts_it(links):
     rng = np.random.default_rng(0)
     sizes = [0, 1, 100, SMALL - 1, SMALL, SMALL + 1, 40_000, 1_500_000]
