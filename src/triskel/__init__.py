@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 
 import importlib
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 # Names are imported when they are first used, so that `import triskel` stays quick. Type checkers
@@ -214,6 +215,21 @@ _MODULES = {
     "runtime.rehearsal": "rehearse",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+#: NumPy's and SciPy's names for the ops that we name otherwise.
+_NUMPY_NAMES = {
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "absolute": "abs",
+    "fabs": "abs",
+    "rint": "round",
+    "around": "round",
+    "amax": "max",
+    "amin": "min",
+    "inv": "inverse",
+    "expit": "sigmoid",
+    "astype": "cast",
+}
 
 # The packages and `from_jax` are left out, so that `from triskel import *` loads no JAX.
 __all__ = sorted(_HOMES.keys() - {"from_jax"})
@@ -227,12 +243,19 @@ def __getattr__(name: str) -> Any:
 
         from triskel.errors import NoSuchOpError
 
-        near = "".join(f" Did you mean {x!r}?" for x in get_close_matches(name, _HOMES, 1, 0.7))
+        close = get_close_matches(_NUMPY_NAMES.get(name, name), _HOMES, 1, 0.7)
+        near = "".join(f" Did you mean {x!r}?" for x in close)
         raise NoSuchOpError(
             f"Triskel has no `{name}`.{near} Look in the manual's table of ops, "
             "or write the step in JAX and call it through `from_jax`."
         )
-    value = globals()[name] = getattr(importlib.import_module(f"triskel.{_HOMES[name]}"), name)
+    value = getattr(importlib.import_module(f"triskel.{_HOMES[name]}"), name)
+    if isinstance(value, FunctionType):
+        from triskel.language.calls import entry_point
+
+        value = entry_point(value)
+        value.__module__ = __name__
+    globals()[name] = value
     return value
 
 

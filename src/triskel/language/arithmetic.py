@@ -1,12 +1,14 @@
 """Ops that work element by element, and matrix products."""
 
 import math
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
 
 from triskel import dtypes
+from triskel.dtypes import Fixed
 from triskel.errors import ShapeError
 from triskel.graph.node import Node
 from triskel.language.emit import Site, Where
@@ -14,6 +16,8 @@ from triskel.language.expression import Expression
 
 #: What NumPy's arithmetic means for two booleans.
 _ON_BOOLS = {"add": "or", "mul": "and", "maximum": "or", "minimum": "and"}
+#: The largest power of ten that a float64 holds.
+_MOST_DECIMALS = 308
 
 
 class Unary(Protocol):
@@ -116,6 +120,8 @@ inverse = _real("inverse", "The inverse of a square matrix, or of each in a stac
 def gelu(x: Any, approximate: bool = False, *, placement: Where = None) -> Expression:
     """x times the normal distribution function of x; with `approximate`, the form with tanh."""
     site = Site.of(placement)
+    if isinstance(approximate, str):
+        raise site.refuse(f"`approximate` is True or False, not {approximate!r}.")
     (node,) = site.real("gelu", site.lift(x))
     return Expression(site.emit("gelu", node, approximate=bool(approximate)))
 
@@ -129,15 +135,29 @@ def round(a: Any, decimals: int = 0, *, placement: Where = None) -> Expression:
     (x,) = site.real("round", node)
     if not decimals:
         return Expression(site.emit("round", x))
+    if max(decimals, -decimals) > _MOST_DECIMALS:
+        raise site.refuse(f"`decimals` lies between -{_MOST_DECIMALS} and {_MOST_DECIMALS}.")
+    if not isinstance(x.dtype, Fixed) or decimals < 0 or x.public:
+        return Expression(site.cast(_scaled_round(site, x, decimals), node.dtype))
+    dtype, bits = x.dtype, (10**decimals).bit_length()
+    if bits > dtype.frac:  # The type's steps are coarser than that already.
+        return Expression(site.place(x))
+    # Only the fraction is scaled, in a type that has room for it.
+    x = site.pull(x)
+    whole = site.emit("floor", x)
+    roomy = dtype
+    if bits > dtype.whole:
+        if not (ring := dtypes.smallest_ring(bits + 2 * dtype.frac + 3)):
+            raise site.refuse(f"A {dtype!r} has no room for {decimals} decimals. Ask for fewer.")
+        roomy = replace(dtype, whole=bits, ring=max(ring, dtype.ring))
+    part = _scaled_round(site, site.cast(site.emit("sub", x, whole), roomy), decimals)
+    return Expression(site.emit("add", whole, site.cast(part, dtype)))
+
+
+def _scaled_round(site: Site, x: Node, decimals: int) -> Node:
     scale = site.lift(10.0 ** max(decimals, -decimals), x.dtype)
     there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
-    # Scaling only the fraction keeps a large fixed-point number inside its type.
-    whole = site.emit("floor", x) if x.dtype.is_fixedpoint and decimals > 0 else None
-    part = x if whole is None else site.emit("sub", x, whole)
-    rounded = site.emit(back, site.emit("round", site.emit(there, part, scale)), scale)
-    if whole is not None:
-        rounded = site.emit("add", whole, rounded)
-    return Expression(site.cast(rounded, node.dtype))
+    return site.emit(back, site.emit("round", site.emit(there, x, scale)), scale)
 
 
 def logical_not(x: Any, *, placement: Where = None) -> Expression:
@@ -177,9 +197,10 @@ def square(x: Any, *, placement: Where = None) -> Expression:
 
 
 def add_n(arrays: Any, *, placement: Where = None) -> Expression:
-    """The sum of a list of arrays."""
+    """The sum of a list of arrays. That of booleans is their count, an int64."""
     site = Site.of(placement)
     nodes = site.unify(*site.several(arrays))
+    nodes = [site.cast(x, dtypes.int64) if x.dtype.is_boolean else x for x in nodes]
     return Expression(site.place(reduce(lambda a, b: _apply(site, "add", a, b), nodes)))
 
 

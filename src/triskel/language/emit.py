@@ -101,6 +101,8 @@ class Site(NamedTuple):
             array = np.asarray(None)
         if array.dtype.kind == "O" and isinstance(value, int):
             array = np.asarray(float(value) if value.bit_length() < 1000 else math.inf)
+        if type(value).__module__.startswith("triskel.moose"):
+            raise self.refuse("This comes from triskel.moose. Use that module's ops on it.")
         if array.dtype.kind not in "biuf" or array.itemsize > 8 or np.ma.is_masked(value):
             raise self.refuse(
                 f"A value of type {type(value).__name__} cannot be an operand. "

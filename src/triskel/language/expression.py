@@ -11,28 +11,14 @@ import numpy as np
 import triskel
 from triskel import dtypes
 from triskel.dtypes import DType
-from triskel.errors import DTypeError, NoSuchOpError, TraceError, UnknownShapeError
+from triskel.errors import DTypeError, NoSuchOpError, UnknownShapeError
 from triskel.graph.build import known_shape
 from triskel.graph.node import Node, Shape, ancestors
 from triskel.language import types
+from triskel.language.calls import entry_point
 from triskel.language.origin import here
 from triskel.language.placements import PlacementExpression, from_graph
 
-#: NumPy's names for the ops that we name otherwise.
-_NUMPY_NAMES = {
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "div",
-    "absolute": "abs",
-    "fabs": "abs",
-    "rint": "round",
-    "around": "round",
-    "amax": "max",
-    "amin": "min",
-    "inv": "inverse",
-    "expit": "sigmoid",
-    "astype": "cast",
-}
 _UFUNC_OPERATORS = {
     "bitwise_and": "and",
     "bitwise_or": "or",
@@ -73,6 +59,8 @@ class Expression:
     """
 
     __slots__ = ("_vtype", "node")
+    #: Makes pandas leave `series * expression` to us.
+    __pandas_priority__ = 5000
 
     def __init__(self, node: Node, vtype: types.ValueType | None = None) -> None:
         self.node = node
@@ -147,13 +135,16 @@ class Expression:
     argmin, argmax, argsort = _method("argmin"), _method("argmax"), _method("argsort")
     squeeze, swapaxes, copy = _method("squeeze"), _method("swapaxes"), _method("identity")
 
+    @entry_point
     def reshape(self, *shape: Any) -> Expression:
         return triskel.reshape(self, shape[0] if len(shape) == 1 else shape)
 
+    @entry_point
     def transpose(self, *axes: Any) -> Expression:
         single = len(axes) == 1 and not isinstance(axes[0], int)
         return triskel.transpose(self, axes[0] if single else axes or None)
 
+    @entry_point
     def ravel(self) -> Expression:
         return self.reshape(-1)
 
@@ -238,6 +229,8 @@ class Expression:
                 f"{here()}: An expression cannot be written into a NumPy array. "
                 "Write `a = a + x` in place of `a += x`."
             )
+        if name in _UFUNC_OPERATORS and options:
+            raise DTypeError(f"{here()}: On an expression, NumPy's `{name}` takes no keywords.")
         if name in _UFUNC_OPERATORS:
             return _method(_UFUNC_OPERATORS[name])(*args)
         return _for_numpy(name, args, options)
@@ -249,15 +242,10 @@ class Expression:
 
 
 def _for_numpy(name: str, args: Any, options: dict[str, Any]) -> Any:
-    ours = _NUMPY_NAMES.get(name, name)
+    ours = triskel._NUMPY_NAMES.get(name, name)
     if ours in _NOT_NUMPYS or ours not in triskel.__all__:
         raise DTypeError(
             f"{here()}: NumPy's `{name}` does not work on expressions. "
             "Use Triskel's ops, or write the step in JAX and call it through `from_jax`."
         )
-    try:
-        return getattr(triskel, ours)(*args, **options)
-    except TraceError:
-        raise
-    except TypeError as error:
-        raise DTypeError(f"{here()}: NumPy's `{name}` on an expression: {error}") from None
+    return getattr(triskel, ours)(*args, **options)

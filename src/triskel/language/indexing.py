@@ -131,11 +131,25 @@ def _window(site: Site, window: slice) -> Node:
         _terms(start, -1, terms)
         length = terms.pop(None, 0)
         if not any(terms.values()) and window.step != 0 and abs(length) <= MAX_ELEMENTS:
+            _check_first_turn(site, start, length)
             return site.emit("add", *site.unify(start, np.arange(0, length, window.step or 1)))
     raise ShapeError(
         f"{site.origin}: A slice in a loop must have the same length on every turn. "
         "Write it as `x[start : start + 32]`, or mask the array with `where`."
     )
+
+
+def _check_first_turn(site: Site, start: Node, length: int) -> None:
+    """Refuse `x[i - 1 : i + 1]`, which would join the array's last item to its first."""
+    terms: Counter[Any] = Counter()
+    _terms(start, 1, terms)
+    first = terms.pop(None, 0)
+    counted = all(isinstance(term, Node) and term.op == "counter" for term in terms)
+    if counted and (first < 0) != (first + length < 0):
+        raise ShapeError(
+            f"{site.origin}: On the loop's first turn this slice is [{first}:{first + length}], "
+            "which crosses the edge of the array. Shift it, or pad the array with `concatenate`."
+        )
 
 
 def _width(item: Any) -> int:

@@ -11,6 +11,7 @@ from triskel.graph import build
 from triskel.graph.node import Node, Origin, Placement
 from triskel.graph.ops import REAL
 from triskel.language import trees
+from triskel.language.calls import misfit
 from triskel.language.emit import Site, Where, awaits_argument, pull
 from triskel.language.expression import Expression
 from triskel.language.placements import from_graph
@@ -112,6 +113,11 @@ def _back(site: Site, carry: Node, after: Node) -> Node:
     return pull(after, carry.placement, site.origin) if carry.secret else after
 
 
+def _check_body(site: Site, body: Any, form: str) -> None:
+    if misfit(body, None, None):
+        raise site.refuse(f"A loop's body is a function of two arguments: `{form}`.")
+
+
 def _run(
     site: Site, steps: int, turn: Callable[[Node, Any], tuple[Any, Any]], init: Any
 ) -> tuple[Any, Any]:
@@ -147,6 +153,7 @@ def loop(
     """
     site = Site.of(placement)
     steps = site.whole(steps, "steps")
+    _check_body(site, body, "loop(steps, lambda i, carry: ..., init)")
     return _run(site, steps, lambda i, carry: (body(Expression(i), carry), None), init)[0]
 
 
@@ -159,6 +166,7 @@ def scan(
     is an array, or a nest of tuples, lists and dicts of them; `y` may be None.
     """
     site = Site.of(placement)
+    _check_body(site, body, "scan(lambda carry, x: ..., init, xs)")
     arrays = [site.lift(leaf) for leaf in trees.leaves(xs)]
     if site.placement.kind == "replicated":
         # Sharing all the rows at once saves a round on each turn.

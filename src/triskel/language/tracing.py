@@ -15,6 +15,7 @@ from triskel.display import Table, to_html
 from triskel.errors import ArgumentTypeError, DTypeError, TraceError, TriskelError
 from triskel.graph.node import Graph, Node, Origin, Placement, Shape
 from triskel.language import default, roles, types, values
+from triskel.language.calls import entry_point
 from triskel.language.emit import Site
 from triskel.language.encryption import key_shares
 from triskel.language.expression import Expression
@@ -114,6 +115,7 @@ class Computation:
         groups = (argument_names(*item, self._roles) for item in self.parameters.items())
         return {name: host for group in groups for name, host in group.items()}
 
+    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if any(isinstance(value, Expression) for value in (*args, *kwargs.values())):
             raise TraceError(
@@ -122,9 +124,17 @@ class Computation:
         names = {n: list(argument_names(n, a, self._roles)) for n, a in self.parameters.items()}
         return default.call(self, names, args, kwargs)
 
+    @entry_point
     def trace(self, shapes: Mapping[str, Shape] | None = None) -> Graph:
-        """The graph. `shapes` fills in, by name, those that the `Argument`s leave out."""
-        shapes = {name: tuple(shape) for name, shape in (shapes or {}).items()}
+        """Check the function without running it, and give a program such as `load_program` does.
+
+        Args:
+            shapes: By name, the shapes of any arguments that do not declare theirs.
+        """
+        if not isinstance(shapes, Mapping | None):
+            raise ArgumentTypeError(f'{here()}: `shapes` is a dict, such as {{"x": (100, 3)}}.')
+        given = ((name, types.as_shape(shape)) for name, shape in (shapes or {}).items())
+        shapes = {name: shape for name, shape in given if shape is not None}
         key = tuple(sorted(shapes.items()))
         if (graph := self._graphs.get(key)) is None:
             graph = roles.rename(self._trace(shapes), self._roles)

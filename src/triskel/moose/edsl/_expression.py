@@ -106,6 +106,8 @@ def literal(value: Any, dtype: DType | None, placement: Where) -> Expression:
     if isinstance(value, list | tuple) and any(isinstance(x, Expression) for x in value):
         raise DTypeError(f"{here()}: A list of expressions is no tensor. Use `concatenate`.")
     node = Site.of(placement).lift(value, dtypes.float64 if encoded else dtype)
+    if node.value is None:
+        raise DTypeError(f"{here()}: This comes from `triskel` itself. Use that module's ops.")
     tensor = Expression("Constant", [], types.TensorType(node.dtype), placement, value=node.value)
     if dtype is None or not encoded:
         return tensor

@@ -32,25 +32,30 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _named(op: Callable[..., Expression], name: str) -> Callable[..., Expression]:
+    op.__name__ = op.__qualname__ = name.lower()
+    return op
+
+
 def _binary(kind: str) -> Callable[..., Expression]:
     def op(lhs: Any, rhs: Any, placement: Where = None) -> Expression:
         return binary(kind, lhs, rhs, placement)
 
-    return op
+    return _named(op, f"logical_{kind}" if kind in ("And", "Or") else kind)
 
 
 def _unary(kind: str) -> Callable[..., Expression]:
     def op(x: Any, placement: Where = None) -> Expression:
         return unary(kind, x, placement)
 
-    return op
+    return _named(op, kind)
 
 
 def _along(kind: str) -> Callable[..., Expression]:
     def op(x: Any, axis: Any = None, placement: Where = None) -> Expression:
         return unary(kind, x, placement, axis=Site.of(placement).axes(axis))
 
-    return op
+    return _named(op, kind)
 
 
 def _filled(kind: str) -> Callable[..., Expression]:
@@ -58,7 +63,7 @@ def _filled(kind: str) -> Callable[..., Expression]:
         vtype = types.TensorType(as_dtype(dtype))
         return Expression(kind, [_lengths(shape, placement)], vtype, placement)
 
-    return op
+    return _named(op, kind)
 
 
 add, sub, mul, div, dot = map(_binary, ("Add", "Sub", "Mul", "Div", "Dot"))

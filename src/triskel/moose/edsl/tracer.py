@@ -25,6 +25,8 @@ def trace(abstract_computation: AbstractComputation) -> Program:
     inputs = {}
     for name, argument in tracing.declared(func, origin).items():
         with pinned(argument.origin):
+            if argument.shape is not None:
+                raise ArgumentError(f"{here()}: In triskel.moose, an Argument takes no `shape`.")
             vtype = checked(argument.vtype)
             inputs[name] = Expression("Input", [], vtype, argument.placement, arg_name=name)
     returned = tracing.call_with(func, inputs)

@@ -148,6 +148,8 @@ def _extend(chain: list[Layer], node: Any, value: str, weights: dict[str, np.nda
     given = [weights[name].astype(np.float64) for name in others if op in ("Gemm", "MatMul", "Add")]
     open_ended = bool(chain) and chain[-1].activation is None
     if op in ("Gemm", "MatMul") and given and node.input[0] == value and not attrs.get("transA"):
+        if given[0].ndim != 2:
+            raise refuse(f"A layer's weights are a matrix, and not of shape {given[0].shape}.")
         matrix = (given[0].T if attrs.get("transB") else given[0]) * attrs.get("alpha", 1.0)
         bias = given[1].ravel() * attrs.get("beta", 1.0) if given[1:] else 0.0
         chain.append(Layer(matrix, np.zeros(matrix.shape[-1]) + bias))
