@@ -36,19 +36,17 @@ RETURNED = (
 )
 #: Members that have no underscore only because other layers of Triskel use them.
 INTERNAL = {
-    "AbstractComputation": "origin roles",
-    "Argument": "origin",
-    "Computation": "owners parameters trace",
     "DType": "kind storage",
-    "Expression": "attrs kind node origin",
     "Fixed": "checked exact frac limit whole width",
-    "MooseComputation": "program",
     "Report": "of",
     "Storage": "check_save describe load_bytes save_bytes",
     "TriskelError": "public",
 }
 #: Classes that users name, and never call.
-NOT_CALLED = ("AbstractComputation", "Computation", "DType", "Expression", "Summary", "ValueType")
+NOT_CALLED = (
+    "AbstractComputation", "Computation", "DType", "Expression", "MooseComputation", "Summary",
+    "ValueType",
+)  # fmt: skip
 _PLUMBING = "(post_)?init|(get)?new|repr|str|rich|hash|replace|annot|subclass|...attr|.etstate"
 _OPERATOR = re.compile(rf"__(?!{_PLUMBING})\w+__")
 

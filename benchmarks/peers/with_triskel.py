@@ -37,7 +37,7 @@ def program(function: Callable[..., Any], inputs: list[np.ndarray]) -> Graph:
     ]
     with tk.replicated_placement("joint", [tk.host_placement(name) for name in HOSTS]):
         results = tk.from_jax(function)(*map(Expression, clocked("start", secrets)))
-    stopped = clocked("stop", [leaf.node for leaf in jax.tree.leaves(results)])
+    stopped = clocked("stop", [leaf._node for leaf in jax.tree.leaves(results)])
     opened = [make("identity", [node], left, _EDGE) for node in stopped]
     return Graph(make("output", [x], left, _EDGE, name=f"y{i}") for i, x in enumerate(opened))
 

@@ -90,7 +90,7 @@ def test_failures_that_depend_on_data():
 def test_what_is_published_keeps_its_sources():
     @tk.computation
     def announcing():
-        x = data(clinic, "x").node
+        x = data(clinic, "x")._node
         public = tk.Expression(build.make("publish", [x], x.placement, x.origin))
         with lab:
             return public + data(lab, "y")

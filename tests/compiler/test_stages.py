@@ -13,7 +13,7 @@ TABLE = np.arange(15.0).reshape(5, 3) - 6
 
 
 def publish(x):
-    return tk.Expression(Site.of().emit("publish", x.node))
+    return tk.Expression(Site.of().emit("publish", x._node))
 
 
 @pytest.fixture(params=[tk.LocalRuntime, Unwatched])

@@ -69,7 +69,7 @@ def test_calling_binds_arguments_and_uses_the_default_runtime(trio):
 
 def test_a_role_map_swaps_at_once_and_never_merges():
     swapped = difference.with_role_map({"ann": "ben", ben: ann})
-    assert swapped.owners == {"x": "ben", "y": "ann"}
+    assert swapped._owners == {"x": "ben", "y": "ann"}
     assert swapped.trace().outputs["output_0"].placement.name == "ben"
     assert difference.trace().outputs["output_0"].placement.name == "ann"
     with pytest.raises(ValueError, match="makes one host"):

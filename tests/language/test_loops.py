@@ -32,8 +32,8 @@ def test_descent_with_momentum_and_a_schedule(trio):
 
     def descend(x):
         last = tk.loop(10, lambda i, state: step(x, i, state), start)
-        assert last.w.node.secret
-        assert last.rest["rate"].node.public
+        assert last.w._node.secret
+        assert last.rest["rate"]._node.public
         return last.w, last.rest["rate"]
 
     w, rate = trio.run(descend, X, real=True)
@@ -91,12 +91,12 @@ def test_a_loop_with_a_public_condition(trio):
         site = Site.of()
 
         def body(_, carries):
-            return [tk.mul(carry, 2).node for carry in carries], []
+            return [tk.mul(carry, 2)._node for carry in carries], []
 
         def condition(carries):
-            return tk.less(carries[0], 20).node
+            return tk.less(carries[0], 20)._node
 
-        last, _ = build_loop(None, body, [site.lift(1), x.node], *site, condition)
+        last, _ = build_loop(None, body, [site.lift(1), x._node], *site, condition)
         return tuple(map(tk.Expression, last))
 
     count, x = trio.run(doubling, X, real=True)

@@ -139,7 +139,7 @@ def test_placement_is_keyword_only_on_every_op():
 def test_constants_fold_unless_they_grow(trio):
     with trio.joint:
         assert float(1 / tk.sqrt(tk.constant(16.0))) == 0.25
-        assert tk.zeros((1000, 1000)).node.op == "broadcast_to"
+        assert tk.zeros((1000, 1000))._node.op == "broadcast_to"
 
 
 def test_a_product_with_a_secret_boolean_is_a_choice(trio):

@@ -23,7 +23,7 @@ X = np.array([-2.5, 0.0, 1.25, 3.0])
 
 
 def emit(op, *args, **attrs):
-    return tk.Expression(Site.of().emit(op, *(x.node for x in args), **attrs))
+    return tk.Expression(Site.of().emit(op, *(x._node for x in args), **attrs))
 
 
 @pytest.mark.parametrize("owner", [clinic, lab, helper, registry], ids=lambda host: host.name)
@@ -106,12 +106,12 @@ def test_a_while_loop_runs_until_a_published_test_fails(start, end):
     def doubled(x):
         def small(carries):
             with lab:
-                return emit("publish", tk.Expression(carries[0]) < 100).node
+                return emit("publish", tk.Expression(carries[0]) < 100)._node
 
         def body(_, carries):
-            return [(tk.Expression(carries[0]) * 2).node], []
+            return [(tk.Expression(carries[0]) * 2)._node], []
 
-        return tk.Expression(build_loop(None, body, [x.node], *Site.of(), small)[0][0])
+        return tk.Expression(build_loop(None, body, [x._node], *Site.of(), small)[0][0])
 
     assert run(doubled, np.array(start))["output_0"] == end
 

@@ -212,7 +212,7 @@ def test_saved_shares_can_be_rehearsed():
 
 def test_a_shuffle_moves_the_rows_and_their_reference_alike():
     def shuffled(x):
-        node = build.make("shuffle", [x.node], x.node.placement, x.node.origin, draw=0)
+        node = build.make("shuffle", [x._node], x._node.placement, x._node.origin, draw=0)
         return tk.Expression(node) + 1
 
     rehearsal = rehearsed(shuffled, np.arange(50) + 0.1)

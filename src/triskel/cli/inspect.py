@@ -53,7 +53,7 @@ def command(
         except UnknownShapeError:
             graph = computation.trace(shapes)
     graph = with_strings(graph, arguments)
-    declared = () if isinstance(computation, Graph) else computation.owners
+    declared = () if isinstance(computation, Graph) else computation._owners
     prepared = prepare(
         _with_shapes(graph, shapes, [name for name in given if name not in declared])
     )

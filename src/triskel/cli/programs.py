@@ -109,7 +109,7 @@ def _string_parameters(program: Program) -> Collection[str]:
 
     if isinstance(program, Graph):
         return [name for name, node in program.arguments.items() if node.dtype == dtypes.string]
-    return [name for name, note in program.parameters.items() if note.vtype == StringType()]
+    return [name for name, note in program._parameters.items() if note.vtype == StringType()]
 
 
 def _value(name: str, text: str) -> Any:

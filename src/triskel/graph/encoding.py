@@ -9,6 +9,10 @@ Version 1 is a run of msgpack values: the text "triskel program", the version, a
 
 A node's arguments are little-endian 32-bit positions of earlier nodes. An attribute that msgpack
 lacks is an array that starts with a tag. The digest covers everything before the origins.
+
+Approvals rest on digests, so a stored program keeps its digest for ever. New ops, dtypes and tags
+need no new version, and nor does a new attribute that has an entry in its op's `implied`. An op
+never changes its meaning, and `ancestors` never changes its order.
 """
 
 import hashlib
@@ -42,6 +46,8 @@ MAX_EDGES = 8 * MAX_NODES
 MAX_WORK = 1 << 30
 
 _MAGIC = msgpack.packb("triskel program")
+#: What a digest starts with, whatever `VERSION` becomes.
+_DIGESTED = _MAGIC + msgpack.packb(1)
 _STORED = {dtype.storage.name for dtype in dtypes.NAMED.values()}
 _ARRAYS_IN_A_ROW = 4 * MAX_RANK
 
@@ -50,14 +56,14 @@ def dumps(graph: Graph) -> bytes:
     """The graph's bytes. They hold only the base names of its source files."""
     files = {file: _base_name(file) for file in {node.origin.file for node in graph.nodes}}
     origins = [(files[node.origin.file], node.origin.line) for node in graph.nodes]
-    data = b"".join([*_canonical(graph), msgpack.packb(origins)])
+    data = b"".join([_MAGIC, msgpack.packb(VERSION), *_canonical(graph), msgpack.packb(origins)])
     _check_length(data)
     return data
 
 
 def digest(graph: Graph) -> str:
     """A hash of everything that the graph does, wherever its source lines are."""
-    state = hashlib.sha256()
+    state = hashlib.sha256(_DIGESTED)
     for piece in _canonical(graph):
         state.update(piece)
     return state.hexdigest()
@@ -79,7 +85,10 @@ def loads(data: bytes) -> Graph:
     except TriskelError as error:
         raise FormatError(f"The program is not valid: {error}") from None
     except (ValueError, TypeError, LookupError, OverflowError, msgpack.UnpackException):
-        raise FormatError("The program is damaged or cut short. Save it again.") from None
+        raise FormatError(
+            "The program is damaged, cut short or from a newer release. "
+            "Save it again, or upgrade Triskel."
+        ) from None
 
 
 def _check_length(data: bytes) -> None:
@@ -98,12 +107,17 @@ def _canonical(graph: Graph) -> Iterator[bytes]:
     packer = msgpack.Packer(default=_tagged, strict_types=True)
     placements = {p: i for i, p in enumerate(dict.fromkeys(x.placement for x in graph.nodes))}
     position = {node: i for i, node in enumerate(graph.nodes)}
-    yield _MAGIC + packer.pack(VERSION)
     yield packer.pack([[kind, name, *hosts] for kind, name, hosts in placements])
     yield packer.pack_array_header(len(graph.nodes))
     for node in graph.nodes:
         args = np.array([position[arg] for arg in node.args], "<u4").tobytes()
-        attrs = [item for name in sorted(node.attrs) for item in (name, node.attrs[name])]
+        implied = OPS[node.op].implied
+        attrs = [
+            item
+            for name, value in sorted(node.attrs.items())
+            if name not in implied or value != implied[name]
+            for item in (name, value)
+        ]
         try:
             yield packer.pack([node.op, placements[node.placement], args, *attrs])
         except (ValueError, OverflowError, TypeError):
@@ -286,15 +300,21 @@ class _Reader:
         match row:
             case [str(op), place, bytes(positions), *flat]:
                 if op not in OPS or op in ("keep", "kept"):
-                    raise FormatError(
-                        f"The program uses the op {op[:40]!r}, which this release does not run. "
-                        "Use one release of Triskel everywhere."
-                    )
+                    raise _unknown(f"the op {op[:40]!r}")
+                if new := [name for name in map(_name, flat[::2]) if name not in OPS[op].attrs]:
+                    raise _unknown(f"`{op}` with the attribute {new[0][:40]!r}")
                 self._edges = _within(self._edges + len(positions) // 4, MAX_EDGES, "operands")
                 pairs = zip(flat[::2], flat[1::2], strict=True)
-                attrs = {_name(name): _attribute(name, value) for name, value in pairs}
-                return op, _position(place), positions, attrs
+                attrs = {name: _attribute(name, value) for name, value in pairs}
+                return op, _position(place), positions, {**OPS[op].implied, **attrs}
         raise ValueError
+
+
+def _unknown(what: str) -> FormatError:
+    return FormatError(
+        f"The program uses {what}, which this release does not run. "
+        "Use one release of Triskel everywhere."
+    )
 
 
 def _position(value: Any) -> int:

@@ -137,6 +137,9 @@ class Graph:
                     "Return it from the loop's body instead."
                 )
 
+    def __repr__(self) -> str:
+        return f"<Program of {len(self.nodes):,} ops on {', '.join(self.hosts)}>"
+
     def _named(self, op: str) -> dict[str, Node]:
         named: dict[str, Node] = {}
         for node in self.nodes:

@@ -62,6 +62,9 @@ class Op:
     exact: bool = True
     #: Whether it only rearranges its operands' elements, so that `clear` works on shares too.
     moves: bool = False
+    #: For each attribute that the op gained after its release, the value that keeps its first
+    #: meaning. Files leave such a value out, so older programs keep their bytes and digests.
+    implied: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def elementwise(self) -> bool:

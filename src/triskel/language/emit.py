@@ -90,7 +90,7 @@ class Site(NamedTuple):
 
     def operand(self, value: Any) -> Operand:
         if isinstance(value, Expression):
-            return value.node
+            return value._node
         if isinstance(value, Node):
             return value
         if holds_expression(value):
@@ -142,7 +142,7 @@ class Site(NamedTuple):
     def several(self, arrays: Any) -> list[Any]:
         """The items of a list of arrays."""
         if isinstance(arrays, Expression):
-            node = self.pull(arrays.node)
+            node = self.pull(arrays._node)
             return [self.emit("index", node, key=(i,)) for i in range(len(arrays))]
         if not np.iterable(arrays):
             raise self.refuse(f"This op takes a list of arrays, not a {type(arrays).__name__}.")

@@ -39,7 +39,7 @@ def decrypt(key: Expression, ciphertext: Expression, *, placement: Where = None)
     vtype = getattr(ciphertext, "vtype", None)
     if not isinstance(vtype, AesTensorType):
         raise site.refuse("`ciphertext` must be an argument with `vtype=AesTensorType(...)`.")
-    bits, dtype = ciphertext.node, vtype.dtype
+    bits, dtype = ciphertext._node, vtype.dtype
     if (dtype.fractional_precision, dtype.ring) != (FRACTION_BITS, 128):
         raise site.refuse(
             f"A ciphertext holds numbers of fixed(24, 40), not of {dtype!r}. "
@@ -51,7 +51,7 @@ def decrypt(key: Expression, ciphertext: Expression, *, placement: Where = None)
     nonce = site.emit("index", bits, key=(slice(NONCE_BITS),))
     body = site.emit("index", bits, key=(slice(NONCE_BITS, None),))
     block = site.emit("concatenate", nonce, _counters(site, bits), axis=0)
-    plain = site.emit("xor", body, site.emit("aes", key.node, block))
+    plain = site.emit("xor", body, site.emit("aes", key._node, block))
     return Expression(site.emit("from_bits", plain, dtype=dtype))
 
 

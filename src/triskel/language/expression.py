@@ -58,27 +58,27 @@ class Expression:
     It has NumPy's operators and its usual methods. They run on the current placement.
     """
 
-    __slots__ = ("_vtype", "node")
+    __slots__ = ("_node", "_vtype")
     #: Makes pandas leave `series * expression` to us.
     __pandas_priority__ = 5000
 
     def __init__(self, node: Node, vtype: types.ValueType | None = None) -> None:
-        self.node = node
+        self._node = node
         self._vtype = vtype
 
     def __repr__(self) -> str:
-        node = self.node
+        node = self._node
         shape = "unknown shape" if node.shape is None else f"shape {node.shape}"
         seen = "public" if node.public else "secret" if node.secret else "private"
         return f"<Expression: {seen} {node.dtype!r} of {shape} on {node.placement.name}>"
 
     @property
     def placement(self) -> PlacementExpression:
-        return from_graph(self.node.placement)
+        return from_graph(self._node.placement)
 
     @property
     def inputs(self) -> list[Expression]:
-        return [Expression(arg) for arg in self.node.args]
+        return [Expression(arg) for arg in self._node.args]
 
     @property
     def vtype(self) -> types.ValueType:
@@ -87,12 +87,12 @@ class Expression:
 
     @property
     def dtype(self) -> DType:
-        return self.node.dtype
+        return self._node.dtype
 
     @property
     def shape(self) -> Shape:
         """The shape, which must be known while tracing. The op `shape` needs no such thing."""
-        return known_shape(self.node, "`.shape`", here())
+        return known_shape(self._node, "`.shape`", here())
 
     @property
     def ndim(self) -> int:
@@ -181,7 +181,7 @@ class Expression:
         return iter([self[i] for i in range(len(self))])
 
     def _known(self, problem: str) -> Any:
-        node = self.node
+        node = self._node
         if node.value is not None:
             return node.value
         if node.public and any(x.op == "shape" and x.value is None for x in ancestors([node])):

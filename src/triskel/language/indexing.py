@@ -95,7 +95,7 @@ def _item(site: Site, item: Any) -> Any:
 
 def _late(bound: Any) -> bool:
     """Whether a slice's bound changes from one turn of a loop to the next."""
-    return isinstance(bound, Expression) and bound.node.public and bool(bound.node.scope)
+    return isinstance(bound, Expression) and bound._node.public and bool(bound._node.scope)
 
 
 def _formula(node: Node, depth: int = 0) -> Any:

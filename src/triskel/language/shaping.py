@@ -88,6 +88,6 @@ def stack(arrays: Any, axis: int = 0, *, placement: Where = None) -> Expression:
 
 
 def _joined(site: Site, arrays: Any, axis: Any) -> list[Node]:
-    if isinstance(axis, Expression) and not axis.node.public:
+    if isinstance(axis, Expression) and not axis._node.public:
         raise site.refuse("The second argument is the axis. Put the arrays in one list: `[x, y]`.")
     return list(site.unify(*site.several(arrays)))

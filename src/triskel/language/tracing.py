@@ -94,7 +94,7 @@ class Computation:
         """For a notebook: what it reads, and who learns what."""
         owners: dict[str, str] = {}
         try:
-            owners = self.owners
+            owners = self._owners
             # On a copy, so that looking does not fix the values that the function closes over.
             return to_html([repr(self), *disclosure_parts(copy.copy(self).trace())])
         except TriskelError as error:
@@ -106,13 +106,13 @@ class Computation:
         return Computation(self.func, role_map)
 
     @functools.cached_property
-    def parameters(self) -> dict[str, Argument]:
+    def _parameters(self) -> dict[str, Argument]:
         return declared(self.func, self._origin)
 
     @property
-    def owners(self) -> dict[str, str]:
+    def _owners(self) -> dict[str, str]:
         """The host of every argument that it takes, by name. A graph has only those it uses."""
-        groups = (argument_names(*item, self._roles) for item in self.parameters.items())
+        groups = (argument_names(*item, self._roles) for item in self._parameters.items())
         return {name: host for group in groups for name, host in group.items()}
 
     @entry_point
@@ -121,7 +121,7 @@ class Computation:
             raise TraceError(
                 f"{here()}: One computation cannot run another. Call its `.func` instead."
             )
-        names = {n: list(argument_names(n, a, self._roles)) for n, a in self.parameters.items()}
+        names = {n: list(argument_names(n, a, self._roles)) for n, a in self._parameters.items()}
         return default.call(self, names, args, kwargs)
 
     @entry_point
@@ -142,7 +142,7 @@ class Computation:
         return graph
 
     def _trace(self, shapes: Mapping[str, Shape]) -> Graph:
-        arguments = {name: self._argument(name, shapes) for name in self.parameters}
+        arguments = {name: self._argument(name, shapes) for name in self._parameters}
         saves: list[Node] = []
         token = values.saves.set(saves)
         try:
@@ -159,8 +159,8 @@ class Computation:
         return call_with(self.func, arguments)
 
     def _argument(self, name: str, shapes: Mapping[str, Shape]) -> Expression:
-        argument = self.parameters[name]
-        site = Site(current(argument.placement), argument.origin)
+        argument = self._parameters[name]
+        site = Site(current(argument.placement), argument._origin)
 
         def enter(site: Site, name: str) -> Node:
             shape = shapes.get(name) if argument.shape is None else argument.shape
@@ -191,7 +191,7 @@ class Computation:
                     f"{self._origin}: A computation returns an expression, a tuple or list of "
                     f"them, or a dict of them by name. This one gave a {type(item).__name__}."
                 )
-            node = item.node
+            node = item._node
             if node.op != "output" and node.dtype != dtypes.unit:
                 node = values.named_output(Site(node.placement, node.origin), name, node)
             roots.append(node)

@@ -147,10 +147,10 @@ class Argument:
         *,
         shape: Any = None,
     ) -> None:
-        self.origin = here()
+        self._origin = here()
         if not isinstance(placement, PlacementExpression):
             raise ArgumentTypeError(
-                f"{self.origin}: An Argument starts with its owner's placement, not {placement!r}."
+                f"{self._origin}: An Argument starts with its owner's placement, not {placement!r}."
             )
         self.placement = placement
         self.dtype = None if dtype is None else as_dtype(dtype)

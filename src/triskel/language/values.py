@@ -28,7 +28,7 @@ def constant(
     wanted = None if vtype is None else types.layout(vtype, None)[0]
     if isinstance(value, str) and wanted in (None, dtypes.string):
         return Expression(site.constant(value, dtypes.string))
-    if isinstance(value, Expression) and not value.node.public:
+    if isinstance(value, Expression) and not value._node.public:
         raise site.refuse("A private value cannot become a constant. Use it as it is.")
     return Expression(site.lift(value, wanted))
 
@@ -164,7 +164,7 @@ def save(key: Any, value: Any, *, placement: Where = None) -> Expression:
 def output(tag: str, value: Any, *, placement: Where = None) -> Expression:
     """Return this from a computation to name a result. The placement's host learns the value."""
     if isinstance(value, Expression) and placement is None and not is_placed():
-        site = Site(value.node.placement, here())
+        site = Site(value._node.placement, here())
     else:
         site = Site.of(placement)
     if not isinstance(tag, str):

@@ -26,7 +26,7 @@ WIDE = tk.fixed(44, 40)
 
 def emit(op: str, *args: Expression, **attrs: Any) -> Expression:
     """An op of the table that the language does not export, on the current placement."""
-    return Expression(Site.of().emit(op, *(arg.node for arg in args), **attrs))
+    return Expression(Site.of().emit(op, *(arg._node for arg in args), **attrs))
 
 
 def arange(length: int) -> Expression:

@@ -59,7 +59,7 @@ class Lowered(Computation):
         self._results = [op for op in program.operations.values() if op.kind in ("Output", "Save")]
         self._needed = _ancestors(program, (op.name for op in self._results))
         self._hidden = _private_constants(program) & self._needed
-        self.parameters, self.constants = {}, {}
+        self._parameters, self.constants = {}, {}
         for op in program.operations.values():
             with pinned(op.origin):
                 if op.name in self._hidden:
@@ -69,7 +69,7 @@ class Lowered(Computation):
                     argument = tk.Argument(op.placement, vtype=op.return_type)
                 else:
                     continue
-            self.parameters[_argument_name(op)] = argument
+            self._parameters[_argument_name(op)] = argument
 
     def arguments(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """All that a run takes. As in Moose, arguments that it does not need are ignored."""
@@ -78,7 +78,7 @@ class Lowered(Computation):
         # The names of a key's shares hold those of its players, which a role map changes.
         names = {
             old: new
-            for item in self.parameters.items()
+            for item in self._parameters.items()
             for old, new in zip(
                 argument_names(*item, {}), argument_names(*item, self._roles), strict=True
             )
@@ -154,16 +154,16 @@ def _replay(op: Operation, inputs: list[Expression]) -> Expression:
 
 def _cast(x: Expression, dtype: DType) -> Expression:
     """The core keeps every digit of a public number. Moose encodes it like any other."""
-    if not isinstance(dtype, Fixed) or x.node.value is None or not x.dtype.is_float:
+    if not isinstance(dtype, Fixed) or x._node.value is None or not x.dtype.is_float:
         return tk.cast(x, dtype)
-    if not np.isfinite(x.node.value).all():
+    if not np.isfinite(x._node.value).all():
         raise RangeError(f"{here()}: A constant is not finite, so {dtype!r} cannot hold it.")
-    return tk.constant(to_steps(x.node.value.astype(float), dtype) * 2.0**-dtype.frac, dtype)
+    return tk.constant(to_steps(x._node.value.astype(float), dtype) * 2.0**-dtype.frac, dtype)
 
 
 def _mul(x: Expression, y: Expression) -> Expression:
     """Moose writes -y as mul(-1, y)."""
-    negates = x.node.shape == () and x.dtype == y.dtype and x.node.value == -1
+    negates = x._node.shape == () and x.dtype == y.dtype and x._node.value == -1
     return tk.negative(y) if negates else tk.mul(x, y)
 
 

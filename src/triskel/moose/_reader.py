@@ -210,7 +210,7 @@ class _Line:
         kind = self.token(what="an op")
         if kind not in KINDS:
             self.fail(
-                f"{kind[:40]!r} is not one of Moose's logical ops. If the file was lowered by "
+                f"{kind[:40]!r} is not an op that this release reads. If the file was lowered by "
                 "Moose's compiler, use the one that it was compiled from."
             )
         attrs = self.attributes(kind)

@@ -65,7 +65,7 @@ class GrpcMooseRuntime:
     """
 
     def __init__(self, identities: Mapping[Any, str]) -> None:
-        self.identities = roles.names(identities)
+        self._identities = roles.names(identities)
 
     def set_default(self) -> None:
         set_current_runtime(self)
@@ -76,7 +76,7 @@ class GrpcMooseRuntime:
         """The outputs, and the microseconds that each role took."""
         program = _traced(computation)
         with as_runtime_errors(), tk.Cluster(cluster_file()) as cluster:
-            lowered = assigned(Lowered(program, self.identities), cluster.addresses)
+            lowered = assigned(Lowered(program, self._identities), cluster.addresses)
             result = cluster.evaluate_computation(lowered, lowered.arguments(arguments))
         clocks = result.report.clocks
         return result, {

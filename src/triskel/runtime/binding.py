@@ -49,7 +49,7 @@ def checked_names(computation: Program, arguments: Mapping[str, Any] | None) -> 
         raise ArgumentTypeError(
             f"The arguments go in a dictionary by name, and not a {type(arguments).__name__}."
         )
-    known = computation.arguments if isinstance(computation, Graph) else computation.owners
+    known = computation.arguments if isinstance(computation, Graph) else computation._owners
     for name in arguments:
         if name not in known:
             close = difflib.get_close_matches(str(name), known, 1)

@@ -76,13 +76,13 @@ class _Call:
 
     def results(self, dtype: DType | None) -> Any:
         site = self._site
-        nodes = [x.node for x in self._given if isinstance(x, Expression)]
+        nodes = [x._node for x in self._given if isinstance(x, Expression)]
         operands = [self._operand(x) for x in self._given]
         b = Interpreter(site.placement, _real_type(site, nodes, dtype), site.origin)
         b.depth = max((c.attrs["depth"] for node in nodes for c in node.scope), default=0)
         with traced(self._on_arrays, operands, site.origin) as program:
             args = [
-                self._entered(b, x.node, aval.dtype)
+                self._entered(b, x._node, aval.dtype)
                 if isinstance(x, Expression)
                 else values.from_array(b, x, aval.dtype)
                 for x, aval in zip(self._given, program.in_avals, strict=True)
@@ -97,7 +97,7 @@ class _Call:
     def _operand(self, leaf: Any) -> Operand:
         if not isinstance(leaf, Expression):
             return Operand(leaf.shape, np.float64 if values.is_float(leaf.dtype) else leaf.dtype)
-        node = leaf.node
+        node = leaf._node
         if node.dtype.kind not in TENSOR:
             raise self._site.refuse(f"A JAX function takes numbers, not a {node.dtype!r}.")
         dtype = np.float64 if node.dtype.kind in REAL else node.dtype.storage

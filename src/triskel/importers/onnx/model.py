@@ -150,7 +150,7 @@ class Model:
         assert self._home is not None
         (owner, key, digest), tensor = self._home, self._network.tensors[number]
         query = description.query(digest, number, dtype)
-        exact = load(key, query, tensor.dtype, shape=tensor.shape, placement=owner).node
+        exact = load(key, query, tensor.dtype, shape=tensor.shape, placement=owner)._node
         if tensor.dtype != "float64":
             return Value(exact)
         home = Site(exact.placement, site.origin)

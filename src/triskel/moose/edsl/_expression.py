@@ -32,12 +32,12 @@ class Expression:
         /,
         **attrs: Any,
     ) -> None:
-        where, self.origin = Site.of(placement)
-        self.kind, self.inputs, self.vtype, self.attrs = kind, list(inputs), vtype, attrs
+        where, self._origin = Site.of(placement)
+        self._kind, self.inputs, self.vtype, self._attrs = kind, list(inputs), vtype, attrs
         self.placement = from_graph(where)
 
     def __repr__(self) -> str:
-        return f"<Expression: {self.kind} of {self.vtype!r} on {self.placement.name}>"
+        return f"<Expression: {self._kind} of {self.vtype!r} on {self.placement.name}>"
 
     @staticmethod
     def _operator(kind: str) -> tuple[Callable[..., Expression], Callable[..., Expression]]:
@@ -134,7 +134,7 @@ def alike(values: Sequence[Any], placement: Where) -> tuple[list[Expression], ty
     for value in values:
         if not isinstance(value, Expression):
             given, value = value, literal(value, dtype, placement)
-            if dtype.is_native and not dtype.is_float and np.any(value.attrs["value"] != given):
+            if dtype.is_native and not dtype.is_float and np.any(value._attrs["value"] != given):
                 raise DTypeError(f"{here()}: A constant is not a {dtype!r}. Cast the tensor first.")
         operands.append(value)
     return operands, types.TensorType(dtype) if known or not found else types.UnknownType()

@@ -199,7 +199,7 @@ def constant(
     if vtype not in (types.FloatType(), types.IntType()) or np.ndim(value):
         raise ArgumentError(f"{here()}: This value cannot be a constant of {vtype!r}.")
     number = literal(value, types.layout(vtype, None)[0], placement)
-    return Expression("Constant", [], vtype, placement, **number.attrs)
+    return Expression("Constant", [], vtype, placement, **number._attrs)
 
 
 def cast(x: Any, dtype: Any, placement: Where = None) -> Expression:

@@ -41,8 +41,8 @@ class AbstractComputation:
         if not callable(func):
             raise ArgumentTypeError(f"{here()}: `computation` takes a function, not {func!r}.")
         functools.update_wrapper(self, func, updated=())
-        self.func, self.role_map, self.origin = func, role_map, here()
-        self.roles = roles.names(role_map)
+        self.func, self.role_map, self._origin = func, role_map, here()
+        self._roles = roles.names(role_map)
 
     def with_role_map(self, role_map: Mapping[Any, Any] | None) -> AbstractComputation:
         """A copy whose placements are renamed, all at once, by a dict from names to names."""
@@ -50,8 +50,8 @@ class AbstractComputation:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         names = {
-            name: list(tracing.argument_names(name, argument, self.roles))
-            for name, argument in tracing.declared(self.func, self.origin).items()
+            name: list(tracing.argument_names(name, argument, self._roles))
+            for name, argument in tracing.declared(self.func, self._origin).items()
         }
         return default.call(self, names, args, kwargs)
 

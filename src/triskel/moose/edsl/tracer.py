@@ -21,10 +21,10 @@ def trace(abstract_computation: AbstractComputation) -> Program:
     """The operations that the return value depends on. Neither shapes nor kernels are checked."""
     if not isinstance(abstract_computation, AbstractComputation):
         raise ArgumentError(f"{here()}: Decorate the function with `@computation` first.")
-    func, origin = abstract_computation.func, abstract_computation.origin
+    func, origin = abstract_computation.func, abstract_computation._origin
     inputs = {}
     for name, argument in tracing.declared(func, origin).items():
-        with pinned(argument.origin):
+        with pinned(argument._origin):
             if argument.shape is not None:
                 raise ArgumentError(f"{here()}: In triskel.moose, an Argument takes no `shape`.")
             vtype = checked(argument.vtype)
@@ -37,34 +37,34 @@ def trace(abstract_computation: AbstractComputation) -> Program:
                 f"{origin}: A computation returns an expression, or a tuple or list of them. "
                 f"This one gave a {type(item).__name__}."
             )
-        if item.kind != "Output":
-            with pinned(item.origin):
+        if item._kind != "Output":
+            with pinned(item._origin):
                 item = Expression("Output", [item], item.vtype, item.placement, tag=f"output_{k}")
         outputs.append(item)
     expressions = _in_order(outputs)
     places = {x.placement: current(x.placement) for x in expressions}
     hosts = (host for place in places.values() for host in place.hosts)
-    roles.check_distinct(hosts, abstract_computation.roles)
+    roles.check_distinct(hosts, abstract_computation._roles)
     renamed = {
-        placement: from_graph(roles.renamed(place, abstract_computation.roles))
+        placement: from_graph(roles.renamed(place, abstract_computation._roles))
         for placement, place in places.items()
     }
     names = {x: name for name, x in inputs.items()}
     counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
     for x in expressions:
-        stem = KINDS[x.kind].stem
+        stem = KINDS[x._kind].stem
         while x not in names:
             if (name := f"{stem}_{next(counters[stem])}") not in inputs:
                 names[x] = name
     return Program(
         Operation(
             names[x],
-            x.kind,
+            x._kind,
             tuple(names[source] for source in x.inputs),
-            x.attrs,
+            x._attrs,
             renamed[x.placement],
             x.vtype,
-            x.origin,
+            x._origin,
         )
         for x in expressions
     )

@@ -22,7 +22,7 @@ class MooseComputation:
     """A computation that can be written out, read back and run."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self._program = program
 
     @classmethod
     def from_bytes(cls, data: bytes) -> MooseComputation:
@@ -40,7 +40,7 @@ class MooseComputation:
             return cls(_reader.parse(text))
 
     def to_bytes(self) -> bytes:
-        return serialize_computation(self.program)
+        return serialize_computation(self._program)
 
     def to_disk(self, path: str | os.PathLike[str]) -> None:
         try:
@@ -49,14 +49,14 @@ class MooseComputation:
             raise RunError(f"{path} cannot be written: {error.strerror}.") from error
 
     def to_textual(self) -> str:
-        return _writer.write(self.program)
+        return _writer.write(self._program)
 
 
 def compile_computation(
     computation: bytes, passes: Sequence[str] | None = None
 ) -> MooseComputation:
     """Run passes on a serialized trace. `lowering` refuses what cannot run; `[]` only converts."""
-    return run_passes(MooseComputation.from_bytes(computation).program, passes)
+    return run_passes(MooseComputation.from_bytes(computation)._program, passes)
 
 
 def run_passes(program: Program, passes: Sequence[str] | None) -> MooseComputation:

@@ -30,10 +30,10 @@ class LocalRuntime:
     ) -> dict[str, Any]:
         if not isinstance(comp_bin, MooseComputation):
             raise ArgumentError(f"This takes a MooseComputation, not a {type(comp_bin).__name__}.")
-        for host in comp_bin.program.hosts:
+        for host in comp_bin._program.hosts:
             self._store(host)
         with as_runtime_errors():
-            lowered = Lowered(comp_bin.program)
+            lowered = Lowered(comp_bin._program)
             return self._core.evaluate_computation(lowered, lowered.arguments(arguments))
 
     def read_value_from_storage(self, identity: str, key: str) -> Any:
