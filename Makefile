@@ -23,7 +23,13 @@ checks: docs
 docs: .venv/installed-dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-.PHONY: bench soak fuzz installs
+.PHONY: coverage bench soak fuzz installs
+
+coverage: .venv/installed-dev
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest -q -n 2 --dist worksteal
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 # For slow links: make bench BENCH=--slow-links
 bench: .venv/installed-dev .venv-spu/installed
