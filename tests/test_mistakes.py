@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import traceback
 
 import jax.numpy as jnp
 import numpy as np
@@ -54,6 +55,12 @@ def message_of(mistake):
         (lambda x, y: np.median(x), "from_jax"),
         (lambda x, y: x.cumprod(), "from_jax"),
         (lambda x, y: x.sqrt(), "triskel.sqrt(x)"),
+        (lambda x, y: x.mean(dim=0), "'dim'. It takes (a, axis=None"),
+        (lambda x, y: tk.sum(x, keepdim=True), "keepdims=False"),
+        (lambda x, y: tk.maximum([x, y]), "It takes (x1, x2"),
+        (lambda x, y: tk.exp(x, joint), "*, placement=None"),
+        (lambda x, y: x.reshape(3, order="F"), "It takes (*shape)"),
+        (lambda x, y: tk.fixed(13), "(integ, frac"),
         (lambda x, y: x.item(), "return it"),
         (lambda x, y: x.reveal(), "host that may learn it"),
         (lambda x, y: x["age"], "load(columns="),
@@ -110,6 +117,7 @@ def ages():
         (lambda: tk.computation(unrevealed).trace(), "Name who may learn it"),
         (lambda: tk.rehearse(unplaced), "@computation"),
         (lambda: tk.median, "table of ops"),
+        (lambda: tk.multiply, "Did you mean 'mul'?"),
         (lambda: tk.LocalRuntime(["north", "south"]), "maps hosts to folders"),
         (lambda: tk.local_cluster([north], storage={south: "."}), "names 'south', but the hosts"),
         (lambda: tk.rehearse(ages, storage={"nort": "."}), "names 'nort', but the hosts are north"),
@@ -121,6 +129,19 @@ def ages():
 )
 def test_a_wrong_call_names_the_remedy(mistake, remedy):
     assert remedy in message_of(mistake)
+
+
+def test_a_traceback_has_only_the_users_frames():
+    with pytest.raises(tk.TraceError) as caught:
+        tk.LocalRuntime().evaluate_computation(tk.computation(uncast), {"x": 1})
+    frames = [frame.name for frame in traceback.extract_tb(caught.tb)]
+    assert frames == ["test_a_traceback_has_only_the_users_frames", "uncast"]
+
+
+def test_a_type_error_in_the_users_own_code_is_left_as_it_is():
+    with north, pytest.raises(TypeError, match="has no len") as caught:
+        tk.loop(1, lambda i, x: len(3), 0)
+    assert not isinstance(caught.value, tk.TriskelError)
 
 
 def test_a_missing_name_is_still_an_attribute_error():
@@ -165,8 +186,9 @@ def test_a_wrong_command_gets_one_line(refusal, command, remedy):
         ("job():", "job()", "job.py:7: This is not valid Python"),
         ("@tk.computation", "", "Decorate a function"),
         ("tk.mean", "tk.median", "job.py:11: Triskel has no `median`"),
-        ("tk.mean(age)", "age.mean(dim=0)", 'job.py", line 11'),
-        ("tk.mean(age)", "tk.from_jax(lambda v: v @ v)(tk.ones((2, 3)))", 'job.py", line 11'),
+        ("tk.mean(age)", "age.mean(dim=0)", "job.py:11: `mean` was called wrongly"),
+        ("tk.mean(age)", "age / len(3)", 'job.py", line 11'),
+        ("tk.mean(age)", "tk.from_jax(lambda v: v @ v)(tk.ones((2, 3)))", "job.py:11: JAX cannot"),
     ],
 )
 def test_a_wrong_script_shows_no_frame_of_a_library(folder, refusal, right, wrong, expected):

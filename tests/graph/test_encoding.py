@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import msgpack
@@ -10,6 +11,7 @@ from triskel import dtypes
 from triskel.graph import build, encoding
 from triskel.graph.encoding import digest, dumps, loads
 from triskel.graph.node import Graph, Origin, Placement
+from triskel.graph.ops import OPS
 
 GOLDEN = Path(__file__).with_name("data") / "version_1.triskel"
 A, TRIO = Placement.host("a"), Placement("replicated", "trio", ("a", "b", "c"))
@@ -61,6 +63,24 @@ def test_the_golden_file_still_runs_and_keeps_its_digest(tmp_path):
     (tmp_path / "größe.csv").write_text("a,b\n1,2\n3,4\n")
     got = tk.rehearse(program, {"x": 7}, storage={"a": tmp_path})
     assert [value.tolist() for value in got.values()] == [[[32, 16]], 7, [True, False]]
+
+
+def test_a_later_release_keeps_a_files_bytes_and_digest(monkeypatch):
+    data, before = GOLDEN.read_bytes(), digest(example())
+    grown = replace(OPS["mul"], attrs={"saturate": bool}, implied={"saturate": False})
+    monkeypatch.setitem(OPS, "mul", grown)
+    monkeypatch.setitem(OPS, "another", grown)
+    graph = loads(data)
+    assert [x.attrs for x in graph.nodes if x.op == "mul"] == [{"saturate": False}]
+    assert dumps(graph) == data
+    monkeypatch.setattr(encoding, "VERSION", 2)
+    assert digest(loads(data)) == digest(loads(dumps(graph))) == before
+
+    def saturating(x, args):
+        attrs = {"saturate": True} if x.op == "mul" else x.attrs
+        return build.make(x.op, args, x.placement, x.origin, **attrs)
+
+    assert digest(loads(dumps(build.rewrite(graph, saturating)))) != before
 
 
 def test_the_digest_covers_the_ops_and_not_the_lines():
@@ -116,6 +136,8 @@ def setting(op, position, value):
         (lambda parts: parts["places"][0].__setitem__(4, "a"), "three different hosts"),
         (setting("mul", 0, "kept"), "does not run"),
         (setting("mul", 0, "exec"), "does not run"),
+        (lambda parts: node(parts, "mul").extend(["saturate", 0.5]), "'saturate'.*one release"),
+        (setting("cast", 4, ["dtype", "float16"]), "newer release"),
         (setting("mul", 1, 1), "is not on 'a'"),
         (setting("mul", 2, b"\xff\0\0\0" * 2), "damaged"),
         (setting("output", 4, "n" * 2000), "1,024 characters"),

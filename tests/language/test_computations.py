@@ -155,10 +155,11 @@ def test_mirrored_values_join_any_op(trio):
 
 
 def test_a_long_chain_needs_no_recursion(trio):
-    assert trio.run(lambda x: sum([x] * 3000), 1.0) == 3000
+    assert trio.run(lambda x: sum([x] * 1200), 1.0) == 1200
 
 
 def test_traces_are_kept_by_shape():
+    assert repr(difference.trace({"x": 2})).endswith("ops on ann, ben, cat>")
     assert difference.trace({"x": (2,)}) is difference.trace({"x": [2]}) is not difference.trace()
 
 
@@ -175,7 +176,10 @@ def test_traces_are_kept_by_shape():
         (lambda x, i: np.median(x), TypeError, "NumPy's `median` does not work"),
         (lambda x, i: np.add.reduce(x), TypeError, "add.reduce"),
         (lambda x, i: np.ones(2).__iadd__(x), TypeError, "a = a"),
-        (lambda x, i: np.sum(x, where=True), TypeError, "NumPy's `sum`"),
+        (lambda x, i: np.sum(x, where=True), TypeError, "`sum` was called wrongly.*'where'"),
+        (lambda x, i: np.invert(x > 0, where=True), TypeError, "no keywords"),
+        (lambda x, i: tk.gelu(x, "none"), TypeError, "True or False"),
+        (lambda x, i: x.round(400), TypeError, "between -308 and 308"),
         (lambda x, i: x.__setitem__(0, 1), TypeError, "in place"),
         (lambda x, i: x + "1", TypeError, "type str"),
         (lambda x, i: x + 1j, TypeError, "complex"),

@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+import pandas as pd  # noqa: F401
 import pytest
 import scipy.special
 
@@ -28,7 +29,7 @@ n.where(p, a, b); n.where(a > 0, a, 0); n.where(p, 1, 2); n.where(P, a, 0.5); n.
 n.maximum(a, b); n.minimum(a, 0); n.maximum(p, q); n.minimum(i, j)
 n.clip(a, -1, 2); a.clip(max=b); n.clip(i, 0, None); n.clip(a, -np.inf, 1)
 n.floor(a); n.ceil(a); n.round(a + 1 / 64); n.round(a + 1 / 64, 1); n.sign(a); n.sign(i); n.abs(p)
-n.round(1000 + a / 4 + 1 / 256, 2)
+n.round(1000 + a / 4 + 1 / 256, 2); n.round(a + 1 / 256, 4); n.round(a, 7); n.round(9 * a + 0.5, -1)
 n.square(a); a**2; a**3; b**-2; b**0.5; b**-0.5; b**1.5; a**0; a**1; i**3; 2**a; n.power(b, -0.25)
 n.sqrt(b); n.exp(a); n.expm1(a); n.log(b); n.log2(b); n.log1p(b); n.reciprocal(b)
 n.sin(a); n.cos(a); n.tanh(a); a * (1 / n.sqrt(9.0))
@@ -47,47 +48,54 @@ n.concatenate([a + k for k in range(12)]); n.stack([a, b], 1); n.stack(list(a));
 n.take(a, [5, -1]); a.take([[0], [2]], 1); a * n.ones(n.shape(b)); a + n.full(4, 2); n.ones_like(i)
 a.astype(bool); p.astype(np.int32); i.astype(np.int32); b.astype(np.int64)
 a / n.shape(a)[0]; a * len(a) * a.ndim * a.size; np.exp(a); np.sum(a, axis=0); np.where(p, a, b)
-np.concatenate([a, b]); np.add(1, a); np.invert(p); np.mean(a)
-""".replace("\n", ";")
+np.concatenate([a, b]); np.add(1, a); np.invert(p); np.mean(a); pd.Series(B[0]) * a[0]
+"""
 HOST_CASES = """
 i / j; i * 2.5; i // j; a % b; 7 // j; i & j; ~i; j << 2; i >> 1; b**a; n.sqrt(j); i.mean(); p.std()
 a.astype(np.float32) + 1.0; a.astype(np.float32) * b; a[a > 0]; a[:, q[0]]; a[j % 3]; n.round(i, -1)
 n.dot(a, c); n.dot(a, 2.0)
-""".replace("\n", ";")
+"""
 
 
-def split(cases):
-    return [case.strip() for case in cases.split(";") if case.strip()]
+def by_line(cases):
+    lines = [line.split("; ") for line in cases.strip().splitlines()]
+    return pytest.mark.parametrize("cases", lines, ids=[line[0] for line in lines])
 
 
-def check(trio, case, where, **how):
-    used = [name for name in ARRAYS if name in (*compile(case, "", "eval").co_names, "a")]
+def check(trio, cases, where, **how):
+    """The cases run as one computation."""
+    codes = [compile(case, case, "eval") for case in cases]
+    used = [name for name in ARRAYS if any(name in (*x.co_names, "a") for x in codes)]
 
     def function(n, *arrays):
-        return eval(case, {**globals(), "n": n, **dict(zip(used, arrays, strict=True))})
+        names = {**globals(), "n": n, **dict(zip(used, arrays, strict=True))}
+        return tuple(eval(code, names) for code in codes)
 
     arrays = [ARRAYS[name] for name in used]
-    want = np.asarray(function(np, *arrays))
-    got = trio.run(lambda *xs: function(tk, *xs), *arrays, where=where, **how)
-    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    results = trio.run(lambda *xs: function(tk, *xs), *arrays, where=where, **how)
+    wanted = map(np.asarray, function(np, *arrays))
     # On shares: 8 last-place units for each step, and no case has more than four.
     unit = 1e-12 if where == trio.ann else 32 * 2.0**-18
-    np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=unit, atol=unit)
+    for case, got, want in zip(cases, results if cases[1:] else [results], wanted, strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype), case
+        np.testing.assert_allclose(got.astype(float), want.astype(float), unit, unit, err_msg=case)
 
 
-@pytest.mark.parametrize("case", split(CASES + HOST_CASES))
-def test_on_a_host(trio, case):
-    check(trio, case, trio.ann)
+@by_line(CASES + HOST_CASES.lstrip())
+def test_on_a_host(trio, cases):
+    check(trio, cases, trio.ann)
 
 
-@pytest.mark.parametrize("case", split(CASES))
-def test_on_shares(trio, case):
-    check(trio, case, trio.joint, real=True)
+@by_line(CASES)
+def test_on_shares(trio, cases):
+    check(trio, cases, trio.joint, real=True)
 
 
-@pytest.mark.parametrize("case", split(CASES))
-def test_with_no_declared_shapes(trio, case):
-    check(trio, case, trio.joint, declared=False)
+@by_line(CASES)
+def test_with_no_declared_shapes(trio, cases):
+    # One at a time, since a case that needs the shapes would supply them to the others.
+    for case in cases:
+        check(trio, [case], trio.joint, declared=False)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +114,7 @@ def test_with_no_declared_shapes(trio, case):
         ),
         (lambda x: tk.rsqrt(abs(x) + 1), lambda x: (abs(x) + 1) ** -0.5),
         (lambda x: tk.add_n([x, x, 1]), lambda x: 2 * x + 1),
+        (lambda x: tk.add_n([x > 0, x > 1]), lambda x: np.sum([x > 0, x > 1], 0)),
         (lambda x: tk.mux(x < 0, x, 1), lambda x: np.where(x < 0, x, 1)),
         (lambda x: tk.index_axis(x, -1, 2), lambda x: x[:, 2]),
         (lambda x: tk.index_axis(x, 0, -1), lambda x: x[-1]),

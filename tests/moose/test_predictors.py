@@ -97,12 +97,19 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "target", "make"), MODELS, ids=range(len(MODELS)))
-def test_models_match_onnxruntime(stage, name, target, make):
+#: Of the converters' trees that give one form of program, the last runs on shares.
+ON_SHARES = {model[:2]: k for k, model in enumerate(MODELS)}.values()
+
+
+@pytest.mark.parametrize("k", range(len(MODELS)))
+def test_models_match_onnxruntime(stage, k):
+    name, target, make = MODELS[k]
     proto = exported(make(), target)
     model = predictors.from_onnx(proto)
     assert type(model) is getattr(predictors, name)
-    got, want = computation(model)(X)["output_0"], expected(proto, X)
+    predict, want = computation(model), expected(proto, X)
+    outputs = predict(X) if k in ON_SHARES else tk.rehearse(Lowered(pm.trace(predict)), {"x": X})
+    got = outputs["output_0"]
     columns = {"y": () if "Tree" in name else (1,), "yy": (2,), "2": (2,), "3": (3,)}[target]
     assert got.shape == (len(X), *columns)
     # onnxruntime works in float32.
@@ -146,15 +153,17 @@ def test_a_network_in_another_dtype(stage):
 
 
 @pytest.mark.parametrize("dtype", [pm.fixed(24, 40), pm.fixed(14, 23)], ids=str)
-@pytest.mark.parametrize("mode", ["LEQ", "LT", "GTE", "GT"])
-def test_a_tie_goes_the_way_onnx_says(stage, mode, dtype):
+def test_a_tie_goes_the_way_onnx_says(stage, dtype):
+    """Each of eight stumps sets one bit of the result."""
+    tests = [(f"BRANCH_{mode}", at) for mode in ("LEQ", "LT", "GTE", "GT") for at in (0.1, -5.1)]
     stumps = helper.make_node(
         "TreeEnsembleRegressor", ["x"], ["y"], domain="ai.onnx.ml", n_targets=1,
-        nodes_treeids=[0, 0, 0, 1, 1, 1], nodes_nodeids=[0, 1, 2] * 2, nodes_featureids=[0] * 6,
-        nodes_values=[0.1, 0, 0, -5.1, 0, 0], nodes_modes=[f"BRANCH_{mode}", "LEAF", "LEAF"] * 2,
-        nodes_truenodeids=[1, 0, 0] * 2, nodes_falsenodeids=[2, 0, 0] * 2,
-        target_treeids=[0, 0, 1, 1], target_nodeids=[1, 2] * 2, target_ids=[0] * 4,
-        target_weights=[1.0, 2.0, 10.0, 20.0],
+        nodes_treeids=np.arange(24) // 3, nodes_nodeids=[0, 1, 2] * 8, nodes_featureids=[0] * 24,
+        nodes_values=[x for _, at in tests for x in (at, 0.0, 0.0)],
+        nodes_modes=[x for mode, _ in tests for x in (mode, "LEAF", "LEAF")],
+        nodes_truenodeids=[1, 0, 0] * 8, nodes_falsenodeids=[2, 0, 0] * 8,
+        target_treeids=np.arange(16) // 2, target_nodeids=[1, 2] * 8, target_ids=[0] * 16,
+        target_weights=[x for bit in range(8) for x in (2.0**bit, 0.0)],
     )  # fmt: skip
     proto = model_of([stumps], features=1)
     x = np.add.outer([0.1, np.float32(0.1), -5.1, np.float32(-5.1)], [-1e-5, 0, 1e-5]).reshape(
@@ -164,7 +173,7 @@ def test_a_tie_goes_the_way_onnx_says(stage, mode, dtype):
     np.testing.assert_array_equal(got, expected(proto, x)[:, 0])
 
 
-def test_trees_made_by_hand_and_encrypted_input(stage):
+def test_trees_made_by_hand_and_encrypted_input_in_another_dtype(stage):
     stump = tree_ensemble.DecisionTreeRegressor({1: 4, 2: 8}, ([1, 0, 0], [2, 0, 0]), [0.5], [1])
     leaf = tree_ensemble.DecisionTreeRegressor({0: 2}, ([0], [0]), [], [])
     model = predictors.AesWrapper(predictors.TreeEnsembleRegressor)([stump, leaf], 2, 100, 0.5)
@@ -173,8 +182,9 @@ def test_trees_made_by_hand_and_encrypted_input(stage):
         for i, host in enumerate(stage.hosts)
         for j in (i, i + 1)
     ]
+    predict = model.aes_predictor_factory(pm.fixed(14, 23))
     sealed = tk.encrypt(bytes(16), [[9, 0.25], [9, 0.5]])
-    got = model.aes_predictor_factory()(sealed, dict.fromkeys(names, np.zeros(128, bool)))
+    got = predict(sealed, dict.fromkeys(names, np.zeros(128, bool)))
     assert got["output_0"].tolist() == [103, 105]
 
 
@@ -186,8 +196,10 @@ def test_bob_learns_the_prediction_and_nothing_else():
 
 
 def test_what_is_not_understood_is_refused():
+    vector = model_of([helper.make_node("MatMul", ["x", "w"], ["y"])], {"w": X[0]}, "pytorch")
     scaled = pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.Ridge())
     for proto, message in [
+        (vector, "weights are a matrix"),
         (network("Tanh"), "Tanh"),
         (network(features=7), "7 features"),
         (exported(mlp("Regressor", "tanh"), "y"), "Tanh"),

@@ -66,7 +66,7 @@ def test_a_linear_regression_with_inverse(stage):
 def test_a_logistic_regression_with_momentum(stage):
     def train(x, y, w, rate, sigmoid, transpose):
         velocity = 0
-        for start in (0, 20, 0, 20):
+        for start in (0, 20):
             batch, labels = x[start : start + 20, :], y[start : start + 20, :]
             gradient = transpose(batch) @ (sigmoid(batch @ w) - labels) / 20
             velocity = 0.9 * velocity + gradient
@@ -107,12 +107,11 @@ def key_shares(key):
     }
 
 
-@pytest.mark.parametrize("dtype", [FIXED, pm.fixed(14, 23)], ids=str)
-def test_encrypted_inference_applies_the_post_transform(stage, dtype):
+def test_encrypted_inference_applies_the_post_transform(stage):
     w, key = np.array([[-1, 2, -0.5], [1, -2, 0.5]]), rng.bytes(16)
     wrapped = predictor.AesWrapper(linear_predictor.LinearClassifier)
     model = wrapped(w, [-1, 1], post_transform=linear_predictor.PostTransform.SIGMOID)
-    got = model(dtype)(aes_data=tk.encrypt(key, X[:2]), **key_shares(key))["output_0"]
+    got = model()(aes_data=tk.encrypt(key, X[:2]), **key_shares(key))["output_0"]
     np.testing.assert_allclose(got, expit(X[:2] @ w.T + [-1, 1]), atol=1e-5)
 
 

@@ -1,6 +1,7 @@
 """The `.moose` text format, and our bytes."""
 
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 
 import triskel as tk
 import triskel.moose as pm
+from triskel.graph.encoding import digest
 from triskel.moose._lower import Lowered
 from triskel.moose._reader import MAX_BYTES, parse
 from triskel.moose._writer import write
+from triskel.moose.computation import utils
 from triskel.moose.computation.utils import MAGIC, deserialize_computation
 
 DATA = Path(__file__).with_name("data")
@@ -33,6 +36,11 @@ def test_bytes_of_version_1_still_run():
     data = (DATA / "scores_v1.bin").read_bytes()
     assert score(pm.MooseComputation.from_bytes(data)) == -0.5
     assert pm.MooseComputation.from_textual(SCORES).to_bytes() == data
+    # Operators approve this digest, so replaying the operations must go on giving it.
+    assert (
+        digest(Lowered(deserialize_computation(data)).trace())
+        == "f9115a17742b62739da30b85d17bd79f82c1dac05958c2b2a4b7d41f0ec8e9c2"
+    )
 
 
 def test_old_and_rare_forms():
@@ -62,6 +70,19 @@ def test_what_is_written_is_mooses_syntax():
         "add_n_0 = AddN: [T] -> T (sum_0) @Host(ben)",
         'output_0 = Output{tag = "total"}: (T) -> T (add_n_0) @Host(ben)',
     ]
+
+
+def test_the_widest_slice_is_read_back():
+    with pm.host_placement("ann"):
+        sliced = pm.constant([1.0])[: sys.maxsize]
+    program = pm.trace(pm.computation(lambda: sliced))
+    assert parse(write(program)) == program
+
+
+def test_bytes_that_could_not_be_read_back_are_not_written(monkeypatch):
+    monkeypatch.setattr(utils, "MAX_BYTES", 100)
+    with pytest.raises(tk.FormatError, match="over the limit"):
+        pm.MooseComputation.from_textual(SCORES).to_bytes()
 
 
 def test_any_text_survives_in_strings_and_roles():

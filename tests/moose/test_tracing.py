@@ -101,6 +101,8 @@ def test_expressions():
         (lambda x: pm.add_n(x), ValueError),
         (lambda x: pm.cast(x, tk.fixed(8, 27)), TypeError),
         (lambda x: x[x > 0], TypeError),
+        (lambda x: tk.add(x, 1), TypeError),
+        (lambda x: pm.add(x, tk.zeros(50)), TypeError),
         (lambda x: (pm.output("t", x), pm.output("t", x + 1)), ValueError),
         (lambda x: pm.load("k", dtype=pm.float64, vtype=pm.StringType()), ValueError),
     ],
@@ -115,6 +117,15 @@ def test_no_placement_and_merged_roles_are_clear_errors():
         pm.constant(1.0)
     with pytest.raises(ValueError, match="makes one host"):
         pm.trace(add.with_role_map({"alice": "bob"}))
+
+
+def test_a_shape_that_would_be_ignored_is_refused():
+    @pm.computation
+    def shaped(x: pm.Argument(alice, pm.float64, shape=(2,))):
+        return x
+
+    with pytest.raises(ValueError, match="takes no `shape`"):
+        pm.trace(shaped)
 
 
 def test_role_maps_swap():

@@ -1,6 +1,8 @@
-"""`GrpcMooseRuntime` and the command line, with real workers."""
+"""`GrpcMooseRuntime` and the command line, with real workers in threads."""
 
 import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,11 @@ from soak_deployment import PARTIES, Deployment
 
 import triskel.moose as pm
 from triskel.cli import main
+from triskel.cluster import worker
+from triskel.cluster.config import read_roster
 from triskel.cluster.office import HELD
+from triskel.cluster.tls import Endpoint
+from triskel.runtime.storage import FolderStorage
 
 SCORES = Path(__file__).with_name("data") / "scores.moose"
 alice, bob, carole = hosts = [pm.host_placement(name) for name in ("alice", "bob", "carole")]
@@ -26,8 +32,19 @@ def weigh(x: pm.Argument(alice, dtype=pm.float64)):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("site")) as deployment:
-        yield deployment.start()
+    stop, bell = os.pipe()
+    with (
+        open(stop, "rb"),
+        Deployment(tmp_path_factory.mktemp("site")) as site,
+        ThreadPoolExecutor(len(PARTIES)) as threads,
+        open(bell, "wb"),  # Closing it stops the workers.
+    ):
+        for party in PARTIES:
+            roster = read_roster(site.file(party))
+            endpoint = Endpoint.of(roster, None, roster.parties, "party")
+            serving = worker.Worker(endpoint, FolderStorage(site.data(party)), site.office(party))
+            threads.submit(serving.serve, worker.listen(roster.parties[party].address), stop)
+        yield site
 
 
 @pytest.fixture

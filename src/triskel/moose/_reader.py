@@ -52,8 +52,12 @@ class _Line:
         self.at = found.end()
         return found[0]
 
+    def _past_space(self) -> None:
+        if self.text[self.at : self.at + 1].isspace():
+            self.find(_SPACE)
+
     def sees(self, symbol: str) -> bool:
-        self.find(_SPACE)
+        self._past_space()
         return self.text.startswith(symbol, self.at)
 
     def skips(self, symbol: str) -> bool:
@@ -66,7 +70,7 @@ class _Line:
             self.expected(f"`{symbol}`")
 
     def token(self, pattern: re.Pattern[str] = _NAME, what: str = "a name") -> str:
-        self.find(_SPACE)
+        self._past_space()
         return self.find(pattern) or self.expected(what)
 
     def among(self, table: dict[str, _T], name: str, what: str) -> _T:
