@@ -31,7 +31,8 @@ def run(name, folder, arguments=None):
 
 def test_every_op_of_version_1_keeps_its_name_and_attributes():
     golden = json.loads((DATA / "ops_v1.json").read_text(encoding="utf-8"))
-    assert {name: sorted(OPS[name].attrs) for name in golden.keys() & OPS.keys()} == golden
+    first = {name: sorted(op.attrs.keys() - op.implied.keys()) for name, op in OPS.items()}
+    assert {name: first.get(name) for name in golden} == golden
 
 
 def test_programs_that_train_and_predict_saved_in_version_1_still_run(tmp_path):

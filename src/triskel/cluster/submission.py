@@ -139,7 +139,7 @@ class Submission:
                 f"{self._endpoint.name} may not receive outputs from {host}, so the result lacks "
                 f"{listed(outputs)}. Use `save` to leave a value with {host}, or have its operator "
                 f'add "{host}" to `receive` in [clients.{self._endpoint.name}].',
-                stacklevel=6,
+                stacklevel=7,
             )
 
     def _gather(self, kind: str, *, patient: bool = False) -> dict[str, Message]:

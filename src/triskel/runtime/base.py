@@ -9,6 +9,7 @@ import numpy as np
 from triskel.errors import ArgumentError, ArgumentTypeError
 from triskel.graph import build
 from triskel.graph.node import Graph
+from triskel.language.calls import entry_point
 from triskel.language.default import set_current_runtime
 from triskel.runtime.binding import Program, bind
 from triskel.runtime.checks import check_argument
@@ -24,6 +25,7 @@ class Runtime:
         """The hosts that it has, or None if it takes any."""
         return None
 
+    @entry_point
     def evaluate_computation(
         self,
         computation: Program,
