@@ -11,12 +11,24 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def unoptimised():
+def unoptimised(monkeypatch):
     """Skip LLVM's slow passes, which would take nearly all the time of a test on small arrays.
 
     XLA's own rewrites, which could spoil a rounding, still run.
     """
     import jax
+
+    if jax.__version_info__ < (0, 11):  # Later releases refuse the first option.
+        from jax._src import compiler  # JAX has no public way to give eager ops compiler options.
+
+        quick = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+        plain = compiler.get_compile_options
+
+        def options(**given):
+            overrides = quick | (given.pop("env_options_overrides", None) or {})
+            return plain(**given, env_options_overrides=overrides)
+
+        monkeypatch.setattr(compiler, "get_compile_options", options)
 
     flag = "jax_disable_most_optimizations"
     before = jax.config.values[flag]
