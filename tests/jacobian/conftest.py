@@ -7,12 +7,13 @@ import pytest
 from triskel.jacobian import Search, jacve, secret_products
 
 
+@pytest.fixture(autouse=True)
+def _compile_quickly(unoptimised):
+    pass
+
+
 def _run(fun, *args):
-    """Call under `jit`, without the optimiser that would take most of a small test's time."""
-    options = {"xla_backend_optimization_level": 0}
-    if jax.__version_info__ < (0, 11):  # Later releases refuse this option.
-        options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(fun, compiler_options=options)(*args)
+    return jax.jit(fun)(*args)
 
 
 def _assert_same(got, want, tolerance=2e-5):

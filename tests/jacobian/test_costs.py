@@ -102,6 +102,25 @@ def test_secret_products_are_those_of_the_traced_program():
     assert unexplained("fwd") == unexplained("rev") == unexplained("markowitz")
 
 
+def sines(x, y):
+    return [jnp.sin(x) * jnp.cos(y) * scale for scale in (x, y, x + y)]
+
+
+def test_each_sine_is_compiled_once_and_keeps_its_bits():
+    x = np.float32([0.3, -0.0, 1e30, np.inf, np.nan])
+    text = jax.jit(jax.vmap(jacve(sines, "rev", (0, 1)))).lower(x, x).compile().as_text()
+    assert (text.count(" sine("), text.count(" cosine(")) == (2, 2)
+    got, want = jax.jit(lambda x: (jax.vmap(jacve(jnp.cos, "rev"))(x)[0], -jnp.sin(x)))(x)
+    np.testing.assert_array_equal(got, want)
+    assert np.signbit(got[1]) == np.signbit(want[1])
+
+
+def test_a_second_derivative_counts_no_vertex_for_a_stored_sine():
+    slopes = jax.vmap(jacve(jnp.sin, "rev"))
+    # Only exp's edge and the cosine's meet, at each of three elements.
+    assert counts_of(lambda x: jnp.exp(slopes(x)[0]), "fwd", np.ones(3))["num_muls"] == 3
+
+
 def small(x, y, z):
     a = jnp.sin(x * y + z)
     b = a * 0.3

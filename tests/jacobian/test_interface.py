@@ -35,6 +35,16 @@ def test_pytrees_keywords_and_static_arguments():
     assert got == {"y": {"a": 60, "b": 8}, "count": {"a": 0, "b": 0}}
 
 
+def test_numpy_integers_and_strings_are_static_too():
+    counted = jacve(lambda x, n, mode: x * len(mode[:n]), "rev", count_ops=True)
+    assert counted(2.0, np.int64(3), np.str_("product"))[0] == 3
+
+
+def test_a_fault_in_the_function_is_reported_as_its_own():
+    with pytest.raises(TypeError, match="has no len"):
+        jacve(lambda x: x * len(None), "rev", count_ops=True)(1.0)
+
+
 def test_has_aux_gives_the_outputs_unless_counting():
     assert jacve(lambda x, y: x * y, "rev", has_aux=True)(2.0, 3.0) == (6, 3)
     jacobian, counts = jacve(lambda x, y: x * y, "rev", has_aux=True, count_ops=True)(2.0, 3.0)

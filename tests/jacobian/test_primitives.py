@@ -149,6 +149,7 @@ NO_GRAPH = {
     "rounded in a loop": lambda x: 1.1 * lax.fori_loop(0, 2, lambda _, y: rounded(y * y), x),
     "complex inside": lambda x: jnp.abs(lax.complex(x, x * x)),
     "Python branch": lambda x: x * x if x > 0 else -x,
+    "slice by a value": lambda x: jnp.stack([x * x, x])[: (x > 0).astype(int)].sum(),
     "mutable array": through_a_ref,
 }
 

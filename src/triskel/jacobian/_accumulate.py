@@ -19,13 +19,9 @@ from triskel.jacobian._sparse import SparseTensor, from_block, from_dense
 # From the differentiated arrays and the other traced ones, to the outputs and the auxiliary arrays.
 FlatFunction = Callable[[list[Any], list[Any]], tuple[list[Any], list[Any]]]
 
-# What JAX raises when Python code needs the value of a traced array.
-_NEEDS_VALUES = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.NonConcreteBooleanIndexError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-)
+# What JAX raises when Python code needs the value of a traced array. For a shape or a slice it is
+# the bare built-in, so only a call with the values themselves tells it from a fault in the code.
+_NEEDS_VALUES = (TypeError, IndexError)
 
 
 @dataclass(frozen=True)
@@ -44,13 +40,15 @@ def accumulate(
     try:
         return _by_elimination(fun, inputs, others, order)
     except NoGraph as error:
-        if counted or isinstance(order, tuple):
-            needless = "count_ops=False" if counted else 'an order such as "reverse"'
-            raise ArgumentError(
-                f"fun has no graph to eliminate, because {error}. "
-                f"With {needless}, JAX's reverse mode is used instead."
-            ) from error
-    return _by_jax(fun, inputs, others)
+        reason = error
+    result = _by_jax(fun, inputs, others)  # If `fun` is at fault, this says how.
+    if counted or isinstance(order, tuple):
+        needless = "count_ops=False" if counted else 'an order such as "reverse"'
+        raise ArgumentError(
+            f"fun has no graph to eliminate, because {reason}. "
+            f"With {needless}, JAX's reverse mode is used instead."
+        ) from reason
+    return result
 
 
 def _by_elimination(

@@ -95,8 +95,8 @@ def jacrev(
     return jacobian
 
 
-_ARRAYS = jax.Array | np.ndarray | np.generic
-_NUMERIC = _ARRAYS | int | float | complex
+_TRACED = jax.Array | np.ndarray | np.floating | float
+_NUMERIC = _TRACED | np.generic | int | complex
 
 
 class _Call:
@@ -137,7 +137,7 @@ class _Call:
         self.others: list[Any] = []
         self._rebuild_rest: Callable[[list[Any]], Any] = lambda _: rest
         if not like_jax:
-            others, self._rebuild_rest = _split(rest, _ARRAYS | float)
+            others, self._rebuild_rest = _split(rest, _TRACED)
             self.others = [jnp.asarray(x) for x in others]
 
     def __call__(self, inputs: list[Any], others: list[Any]) -> tuple[list[Any], list[Any]]:

@@ -11,6 +11,7 @@ from jax.extend.core import AbstractToken
 
 from triskel.jacobian import _edges, _fallback
 from triskel.jacobian._edges import Edge
+from triskel.jacobian._once import RECOMPUTED, once
 from triskel.jacobian._program import Constants, NoGraph, Program, Step
 from triskel.jacobian._rules import FLAT, Site, rule_for
 
@@ -84,6 +85,8 @@ def linearise(
                     step, program, constants, values, starts, ends
                 )
                 edges.update(found)
+            if step.name in RECOMPUTED:
+                results = [once(results[0])]
         values.update(zip(step.outputs, results, strict=True))
 
     # Some of the possible links turned out to be zero.

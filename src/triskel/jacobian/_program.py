@@ -12,6 +12,8 @@ import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
+from triskel.jacobian._once import is_once
+
 # Constants of up to this many elements are folded with NumPy. Larger ones stay in the JAX program,
 # since a folded constant is stored in full in the compiled code.
 FOLD_LIMIT = 1 << 16
@@ -100,6 +102,8 @@ class Program:
             inputs = [slot_of(atom) for atom in eqn.invars]
             if eqn.primitive.name in _PLAIN_CALLS:
                 outputs = self._inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], inputs)
+            elif is_once(eqn):
+                outputs = inputs
             else:
                 outputs = [self._new_slot(var) for var in eqn.outvars]
                 self.steps.append(Step(eqn, tuple(inputs), tuple(outputs)))

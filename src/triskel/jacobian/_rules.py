@@ -15,6 +15,7 @@ from jax import lax
 
 from triskel.jacobian._blocks import Block, Kind, Shape, make_block, negate
 from triskel.jacobian._edges import Edge, LinearMap
+from triskel.jacobian._once import once
 from triskel.jacobian._program import Constants, Step
 
 
@@ -227,8 +228,8 @@ _RULES: dict[str, Rule] = {
     "log": lambda site, i: site.diagonal(i, site.inverse(0)),
     "log1p": _unary(lambda x, y: 1 / (1 + x)),
     "logistic": _unary(lambda x, y: y * (1 - y)),
-    "sin": _unary(lambda x, y: jnp.cos(x)),
-    "cos": lambda site, i: negate(site.diagonal(i, jnp.sin(site.args[0]))),
+    "sin": _unary(lambda x, y: once(jnp.cos(x))),
+    "cos": lambda site, i: negate(site.diagonal(i, once(jnp.sin(site.args[0])))),
     "sinh": _unary(lambda x, y: jnp.cosh(x)),
     "cosh": _unary(lambda x, y: jnp.sinh(x)),
     "tanh": _unary(lambda x, y: (1 + y) * (1 - y)),
