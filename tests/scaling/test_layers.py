@@ -55,6 +55,12 @@ def test_starting_values():
     assert (norm["weight"].tolist(), norm["bias"].tolist()) == ([1] * 3, [0] * 3)
 
 
+def test_narrow_weights_are_the_wide_ones_rounded():
+    layer, narrow = U.Linear(8, 3), jax.numpy.bfloat16
+    got, wide = jax.jit(lambda: [layer.init(KEY, dtype)["weight"] for dtype in (narrow, "f4")])()
+    np.testing.assert_array_equal(got, np.asarray(wide).astype(narrow), strict=True)
+
+
 def numpy_decoder(params, ids):
     """Two blocks of width 8 with two heads and rotary positions, from the formulas."""
 

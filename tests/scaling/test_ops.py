@@ -184,6 +184,22 @@ def test_float16_sums_do_not_overflow():
     np.testing.assert_array_equal(normed, 1)
 
 
+def test_float16_does_not_hold_the_factors():
+    half, classes = np.float16, 2**18
+
+    @jax.jit
+    def run(flat):
+        return (
+            U.scale_fwd(half(1024), 2.0**-30),
+            jax.grad(lambda x: U.scale_bwd(x, 2.0**20) * half(2**-10))(half(1)),
+            U.softmax(flat, 0)[0],
+            jax.grad(U.cross_entropy)(flat.at[0].set(-4), 1)[0],
+        )
+
+    want = [2**-20, 2**10, classes**-0.1, math.exp(-4) / math.sqrt(classes)]
+    np.testing.assert_allclose(run(np.zeros(classes, half)), want, rtol=2**-10)
+
+
 X, SIGNAL = normal(2, 3), normal(4, 5)
 
 
@@ -212,6 +228,7 @@ X, SIGNAL = normal(2, 3), normal(4, 5)
         (lambda: U.embedding(np.array([2]), X), "input must hold indices from 0 to 1"),
         (lambda: U.scaled_dot_product_attention(X, X, X.T), "query, key and value"),
         (lambda: U.scaled_dot_product_attention(X, X, X, dropout_p=0.1), "dropout_key="),
+        (lambda: U.scaled_dot_product_attention(X[:1], X, X, X[:, :2]), "attn_mask must"),
         (lambda: U.cross_entropy(X, np.array([0, 3])), "target must hold indices"),
         (lambda: U.cross_entropy(X, np.array([0])), r"target must be integers of shape \(2,\)"),
         (lambda: U.mse_loss(X, X, "none"), "reduction must be one of 'mean', 'sum'"),
@@ -233,6 +250,9 @@ def test_bad_values(call, message):
         (lambda: jax.jit(U.gelu)(X, 2.0), "mult must be a Python number"),
         (lambda: U.softmax(X, 0, int), "dtype must be a float type"),
         (lambda: U.dropout(X, key=0), "key must be one key"),
+        (lambda: jax.jit(U.dropout, static_argnums=1)(X, 0.5, False), "training.*static_argnames"),
+        (lambda: U.scaled_dot_product_attention(X, X, X, is_causal="no"), "is_causal must be"),
+        (lambda: U.AdamW({"w": X}).init({"w": X}), r"not ndarray: .*layer.tags\(\)"),
         (lambda: U.embedding(X, X), "input must hold integers"),
         (lambda: U.residual_apply(X, jnp.sin), "fn must be a function"),
     ],

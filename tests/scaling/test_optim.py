@@ -59,6 +59,17 @@ def test_independent_decay_is_the_same_for_every_parameter_and_rate():
         np.testing.assert_allclose(update, [-0.1 * params[name]] * 2, rtol=1e-6)
 
 
+def test_some_parameters_may_be_frozen():
+    params = {"trained": WEIGHT, "frozen": WEIGHT}
+    trained = U.SGD(dict.fromkeys(params, "weight"), 1.0, weight_decay=0.5)
+    optimiser = optax.multi_transform(
+        {"trained": trained, "frozen": optax.set_to_zero()}, {name: name for name in params}
+    )
+    updates, _ = jax.jit(optimiser.update)(params, optimiser.init(params), params)
+    np.testing.assert_allclose(updates["trained"], -(1 / 4 + 0.5) * WEIGHT, rtol=1e-6)
+    np.testing.assert_array_equal(updates["frozen"], 0)
+
+
 def test_fan_in_overrides_the_layout():
     optimiser, kernel = U.SGD(U.Tag("weight", fan_in=4), 1.0), np.ones((4, 1, 1, 9))
     np.testing.assert_array_equal(optimiser.update(kernel, optimiser.init(kernel))[0], -0.5)

@@ -23,6 +23,7 @@ from triskel.scaling._scale import (
     scale_bwd,
     scale_fwd,
     scaled_op,
+    times,
     widen,
 )
 
@@ -118,7 +119,7 @@ def silu_glu(input: ArrayLike, gate: ArrayLike, mult: float = 1.0) -> jax.Array:
 
 
 def _softmax(x: jax.Array, *, axis: int, mult: float) -> jax.Array:
-    return jax.nn.softmax(rescale(widen(x), mult, mult), axis).astype(x.dtype)
+    return jax.nn.softmax(rescale(x, mult, mult), axis)
 
 
 def softmax(
@@ -137,14 +138,17 @@ def softmax(
     if dtype is not None:
         x = x.astype(check.float_dtype("dtype", dtype))
     scales = apply_constraint(constraint, *softmax_scales(mult, x.shape[dim]))
-    return scaled_op("softmax", _softmax, [x], scales, axis=dim, mult=mult)
+    # Before its factor a probability is about 1/n, which a narrow float may not hold.
+    return scaled_op("softmax", _softmax, [widen(x)], scales, axis=dim, mult=mult).astype(x.dtype)
 
 
 def plain_dropout(x: jax.Array, key: jax.Array | None, *, p: float) -> jax.Array:
     """Zero each element with probability `p` and divide the rest by 1 - p; with no key, `x`."""
     if key is None:
         return x
-    return jnp.where(jax.random.bernoulli(key, 1 - p, x.shape), x * inverse_power(1 - p, 1), 0)
+    return jnp.where(
+        jax.random.bernoulli(key, 1 - p, x.shape), times(x, inverse_power(1 - p, 1)), 0
+    )
 
 
 def dropout(
@@ -155,7 +159,8 @@ def dropout(
     The factor sqrt(1 - p) applies outside training too, so the mean is the same in both.
     """
     p = check.number("p", p, 0, 1)
-    key = check.random_key("key", key, "dropout in training") if training and p else None
+    drops = p and check.flag("training", training)
+    key = check.random_key("key", key, "dropout in training") if drops else None
     operands = [check.floats("input", input), key]
     return scaled_op("dropout", plain_dropout, operands, [math.sqrt(1 - p)] * 2, p=p)
 

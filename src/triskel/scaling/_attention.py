@@ -71,7 +71,13 @@ def scaled_dot_product_attention(
         if mask.dtype != bool and not check.is_float(mask):
             raise ArgumentTypeError(f"attn_mask must hold booleans or floats, not {mask.dtype}")
         logits_shape = (*batch, q.shape[-2], length)
-        check.broadcast("the shapes of attn_mask and the logits", mask.shape, logits_shape)
+        joint = check.broadcast("the shapes of attn_mask and the logits", mask.shape, logits_shape)
+        if joint[-2:] != logits_shape[-2:]:
+            raise ArgumentError(
+                f"attn_mask must broadcast to (..., queries, keys), {logits_shape}, "
+                f"but has shape {mask.shape}"
+            )
+    is_causal = check.flag("is_causal", is_causal)
     mult, p = check.positive("mult", mult), check.number("dropout_p", dropout_p, 0, 1)
     dropout_key = check.random_key("dropout_key", dropout_key, "dropout_p > 0") if p else None
 
@@ -86,6 +92,6 @@ def scaled_dot_product_attention(
         [q, k, v, mask, dropout_key],
         [scale] * 4,
         logit_scale=mult / size,
-        is_causal=bool(is_causal),
+        is_causal=is_causal,
         dropout_p=p,
     )

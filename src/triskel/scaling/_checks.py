@@ -71,13 +71,25 @@ def broadcast(what: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
         raise ArgumentError(f"{what} must broadcast together, but are {listed}") from None
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    """A finite number from `low` to `high` that is known while tracing."""
+def _refuse_tracer(name: str, value: Any, wanted: str) -> None:
     if isinstance(value, jax.core.Tracer):
         raise ArgumentTypeError(
-            f"{name} must be a Python number, not a traced value: "
+            f"{name} must be {wanted}, not a traced value: "
             "close over it, or list it in jit's static_argnames"
         )
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False, known while tracing."""
+    _refuse_tracer(name, value, "True or False")
+    if not isinstance(value, int | np.bool_):
+        raise ArgumentTypeError(f"{name} must be True or False, not {type(value).__name__}")
+    return bool(value)
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number from `low` to `high` that is known while tracing."""
+    _refuse_tracer(name, value, "a Python number")
     if is_array(value) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

@@ -30,7 +30,9 @@ class _Parameter(NamedTuple):
     def init(self, key: jax.Array, dtype: DTypeLike) -> jax.Array:
         if self.mup_type in ("bias", "norm"):
             return jnp.full(self.shape, self.mup_type == "norm", dtype)
-        return jax.random.normal(key, self.shape, dtype)
+        # JAX's own bfloat16 draw has 128 levels, no tails and a mean of -0.012.
+        wide = dtype if jnp.finfo(dtype).bits >= 32 else jnp.float32
+        return jax.random.normal(key, self.shape, wide).astype(dtype)
 
     def tags(self, mup_scaling_depth: int | None) -> Tag:
         return Tag(self.mup_type, mup_scaling_depth)

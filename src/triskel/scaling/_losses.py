@@ -30,7 +30,7 @@ def _share(reduction: str, count: int) -> float:
 def _cross_entropy(
     logits: jax.Array, target: jax.Array, *, ignore_index: int, mult: float, share: float
 ) -> jax.Array:
-    log_p = jax.nn.log_softmax(rescale(widen(logits), fwd=mult))
+    log_p = jax.nn.log_softmax(rescale(logits, fwd=mult))
     if check.is_float(target):
         # A class of probability 0 costs nothing, even where its logit is minus infinity.
         total = -jnp.sum(target * jnp.where((target == 0) & (log_p == -jnp.inf), 0, log_p))
@@ -70,7 +70,7 @@ def cross_entropy(
     return scaled_op(
         "cross_entropy",
         _cross_entropy,
-        [logits, labels],
+        [widen(logits), labels],  # The gradient takes its factor before it is narrowed.
         (1.0, cross_entropy_grad_scale(classes)),
         ignore_index=ignore_index,
         mult=check.positive("mult", mult),

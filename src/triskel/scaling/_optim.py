@@ -15,7 +15,7 @@ import optax
 
 from triskel.errors import ArgumentError, ArgumentTypeError
 from triskel.scaling import _checks as check
-from triskel.scaling._scale import Factor, factor, inverse_power, settle
+from triskel.scaling._scale import Factor, factor, inverse_power, settle, times, widen
 
 Rate = Factor | Callable[[jax.Array], Any]
 
@@ -40,6 +40,11 @@ class Tag:
         for name in ("mup_scaling_depth", "fan_in"):
             if getattr(self, name) is not None:
                 check.integer(name, getattr(self, name))
+
+
+def _is_masked(node: Any) -> bool:
+    """Whether `optax.masked` or `optax.multi_transform` has taken a parameter from here."""
+    return isinstance(node, optax.MaskedNode)
 
 
 def _fan_in(tag: Tag, shape: tuple[int, ...], where: str) -> int:
@@ -74,7 +79,10 @@ class _Rates:
                 f"{where} has no tag: give it a Tag, or pass allow_non_unit_scaling_params=True"
             )
         if not isinstance(tag, Tag | str):
-            raise ArgumentTypeError(f"the tag of {where} must be a Tag, str or None, not {tag!r}")
+            raise ArgumentTypeError(
+                f"the tag of {where} must be a Tag, str or None, not {type(tag).__name__}: "
+                "an optimiser takes layer.tags(), and its init takes the parameters"
+            )
         tag = Tag(tag) if isinstance(tag, str) else tag
         scale = inverse_power(tag.mup_scaling_depth or 1)
         # A constrained readout shrinks the gradients below it, and SGD has to make that up.
@@ -89,15 +97,17 @@ class _Rates:
         """A pytree like `params`: their rates when the base rate is `base`."""
         base = factor("lr", base, low=0)
         structure: Any
-        leaves, structure = jax.tree.flatten_with_path(params)
+        leaves, structure = jax.tree.flatten_with_path(params, is_leaf=_is_masked)
         try:
             tags = structure.flatten_up_to(self.tags)
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"tags must have the parameters' structure: {error}") from None
-        return structure.unflatten(
-            settle(base * self._multiplier(tag, jnp.shape(x), "params" + jax.tree_util.keystr(at)))
-            for (at, x), tag in zip(leaves, tags, strict=True)
-        )
+
+        def rate(path: Any, x: Any, tag: Any) -> Any:
+            where = "params" + jax.tree_util.keystr(path)
+            return x if _is_masked(x) else settle(base * self._multiplier(tag, jnp.shape(x), where))
+
+        return structure.unflatten(rate(*leaf, tag) for leaf, tag in zip(leaves, tags, strict=True))
 
     def step(self) -> optax.GradientTransformation:
         """Multiply each update by minus its rate. Only a schedule needs a count of steps."""
@@ -115,7 +125,7 @@ class _Rates:
             else:
                 base = self.lr
             rates = self.at(base, updates)
-            return jax.tree.map(lambda g, r: (g * -r).astype(g.dtype), updates, rates), state
+            return jax.tree.map(lambda g, r: times(g, -r), updates, rates), state
 
         return optax.GradientTransformation(init, update)
 
@@ -141,7 +151,7 @@ class _Rates:
             if params is None:
                 raise ArgumentError("weight decay needs params: call update(grads, state, params)")
             return jax.tree.map(
-                lambda g, x, rate: (g + x * (decay / rate)).astype(g.dtype),
+                lambda g, x, rate: (widen(g) + widen(x) * (decay / rate)).astype(g.dtype),
                 updates,
                 params,
                 self.at(peak, params),

@@ -59,32 +59,35 @@ def settle(factor: Any) -> Any:
     return math.ldexp(sign, power - (abs(fraction) <= _HALFWAY))
 
 
-def _times(x: jax.Array, factor: Factor) -> jax.Array:
-    if isinstance(factor, float | int):
-        return x if factor == 1 else x * factor
-    return x * factor.astype(x.dtype)
+def times(x: jax.Array, factor: Factor) -> jax.Array:
+    """The product, in the dtype of `x`. A narrow one would round the factor, or overflow on it."""
+    if isinstance(factor, float | int) and factor == 1:
+        return x
+    wide = widen(x)
+    product = wide * (factor if isinstance(factor, float | int) else factor.astype(wide.dtype))
+    return product if wide is x else product.astype(x.dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
 def _by_constants(x: jax.Array, fwd: float, bwd: float) -> jax.Array:
-    return _times(x, fwd)
+    return times(x, fwd)
 
 
 @_by_constants.defjvp
 def _by_constants_jvp(fwd: float, bwd: float, primals: Any, tangents: Any) -> Any:
     # Plain products, so a gradient's jaxpr holds no custom call, and its own derivative is true.
-    return _times(primals[0], fwd), _times(tangents[0], bwd)
+    return times(primals[0], fwd), times(tangents[0], bwd)
 
 
 @jax.custom_jvp
 def _by_arrays(x: jax.Array, fwd: Factor, bwd: Factor) -> jax.Array:
-    return _times(x, fwd)
+    return times(x, fwd)
 
 
 @_by_arrays.defjvp
 def _by_arrays_jvp(primals: Any, tangents: Any) -> Any:
     x, fwd, bwd = primals
-    return _times(x, fwd), _times(tangents[0], bwd)
+    return times(x, fwd), times(tangents[0], bwd)
 
 
 def rescale(x: jax.Array, fwd: Factor = 1.0, bwd: Factor = 1.0) -> jax.Array:
@@ -94,11 +97,11 @@ def rescale(x: jax.Array, fwd: Factor = 1.0, bwd: Factor = 1.0) -> jax.Array:
     """
     if check.is_array(fwd) or check.is_array(bwd):
         return _by_arrays(x, fwd, bwd)
-    return _times(x, fwd) if fwd == bwd else _by_constants(x, fwd, bwd)
+    return times(x, fwd) if fwd == bwd else _by_constants(x, fwd, bwd)
 
 
 def factor(name: str, value: Any, low: float = -math.inf) -> Factor:
-    """A number that may be traced, such as one layer's entry in a scanned array."""
+    """A number that may be traced, such as a layer's in a scanned array. It gets no gradient."""
     if isinstance(value, jax.core.Tracer):
         check.shaped(name, value, ())
         return check.floats(name, value)
@@ -160,4 +163,4 @@ def logarithmic_interpolation(alpha: float, lower: float, upper: float) -> float
 
 def widen(x: jax.Array) -> jax.Array:
     """`x` in at least float32: long sums overflow or stall in narrower floats."""
-    return x if x.dtype.itemsize >= 4 else x.astype(jnp.float32)
+    return x if jnp.result_type(x).itemsize >= 4 else x.astype(jnp.float32)

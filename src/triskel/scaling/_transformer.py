@@ -25,7 +25,7 @@ _DEFAULT_RESIDUAL_SCALING = transformer_residual_scaling_rule()
 
 
 def _dropout_keys(key: jax.Array | None, count: int, dropout_p: float, training: bool) -> Any:
-    if not (training and dropout_p):
+    if not (dropout_p and check.flag("training", training)):
         return [None] * count
     return jax.random.split(check.random_key("key", key, "dropout in training"), count)
 
@@ -109,7 +109,7 @@ class MHSA(Layer):
         if self.rotary:
             q, k = (scaled_op("rotary", _rotate, [y], [1.0]) for y in (q, k))
         (dropout_key,) = _dropout_keys(key, 1, self.dropout_p, training)
-        p = self.dropout_p if training else 0.0
+        p = 0.0 if dropout_key is None else self.dropout_p
         y = scaled_dot_product_attention(
             q, k, v, None, p, self.is_causal, self.mult, dropout_key=dropout_key
         )
