@@ -97,6 +97,7 @@ BUILDER = Normal().tensor((2, 2))
         (lambda: Normal()(KEY, (3, 1.5)), ArgumentTypeError, "shape"),
         (lambda: Normal()(0, (3,)), ArgumentTypeError, "key.*jax.random.key"),
         (lambda: Normal()(np.ones((3, 2), "u4"), (3,)), ArgumentTypeError, "single key"),
+        (Normal.default, ArgumentTypeError, r"call Normal\(...\)"),
         (lambda: Normal(0.02), ArgumentTypeError, r"scale.*FanIn.*Constant\(variance\)"),
         (lambda: Normal(Constant(1)), ArgumentTypeError, "scale"),
         (lambda: Normal().for_jax(gain=-1), ArgumentError, "gain"),

@@ -24,9 +24,14 @@ class Initializer(ABC):
     in Equinox and PyTorch; `for_jax` gives the order of Flax and `jax.nn.initializers`.
     """
 
-    @staticmethod
-    def default() -> "Initializer":
-        """`Uniform(VarianceScale.FanAvg)`: Glorot's."""
+    @classmethod
+    def default(cls) -> "Initializer":
+        """`Uniform(VarianceScale.FanAvg)`: Glorot's. Call it on `Initializer` itself."""
+        if cls is not Initializer:
+            raise ArgumentTypeError(
+                f"{cls.__name__} has no default(): call {cls.__name__}(...), or "
+                "Initializer.default() for Uniform(VarianceScale.FanAvg)"
+            )
         return Uniform(VarianceScale.FanAvg)
 
     def __call__(
