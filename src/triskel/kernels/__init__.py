@@ -3,11 +3,16 @@
 import functools
 import sys
 
+from triskel.errors import TriskelError
+
 
 @functools.cache
 def warm() -> None:
     """Load the kernels from the disk cache, or compile them and say so."""
-    from numba.core import event
+    from numba.core import config, event
+
+    if config.DISABLE_JIT:
+        raise TriskelError("Triskel's kernels run only when compiled. Unset NUMBA_DISABLE_JIT.")
 
     class Announce(event.Listener):
         said = False
@@ -21,6 +26,4 @@ def warm() -> None:
             pass
 
     with event.install_listener("numba:compile", Announce()):
-        from triskel.kernels import lanes, lookup, matmul, planes  # noqa: F401
-
-        matmul.warm()
+        from triskel.kernels import lanes, lookup, matmul_loops, planes  # noqa: F401

@@ -66,11 +66,6 @@ def prepare(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> Callable[[]
     return functools.partial(_together, *itertools.starmap(_replay, parts))
 
 
-def warm() -> None:
-    """Compile the kernel, or load it from the cache."""
-    from triskel.kernels import matmul_loops  # noqa: F401
-
-
 def _check(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     """The kernel works on raw addresses, so a caller's slip must stop here."""
     if not (out.dtype == left.dtype == right.dtype and out.dtype in DTYPES.values()):
@@ -105,6 +100,11 @@ def _cuts(length: int, parts: int) -> list[slice]:
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_THREADS - 1, thread_name_prefix="triskel-matmul")
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked child has none of the pool's threads, and would wait for them for ever.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def _together(first: Callable[[], None], *others: Callable[[], None]) -> None:

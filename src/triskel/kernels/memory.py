@@ -2,8 +2,16 @@
 
 Kernels take addresses as plain integers. Each then compiles once whatever the arrays' types, and
 a call from Python costs a fraction of a microsecond. Nothing here assumes alignment.
+
+Numba checks no bounds here. It leaves a signed overflow undefined, and also a shift by a word's
+width or more. So its own arithmetic is only for addresses, counts and shifts below 64: ring
+arithmetic is emitted as LLVM instructions that wrap.
 """
 
+import hashlib
+import warnings
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
@@ -13,10 +21,29 @@ from numba.extending import intrinsic
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_EDITION = hashlib.sha256(_SOURCES).hexdigest()[:12]
+
 
 def kernel(arguments: int) -> Any:
     """Compile a function of so many integers that returns nothing, cached and free of the GIL."""
-    return njit(types.void(*[types.int64] * arguments), cache=True, nogil=True)
+    signature = types.void(*[types.int64] * arguments)
+
+    def compiled(function: Callable[..., None]) -> Any:
+        # Numba renews its cache only when the function's own file changes, and the cache can
+        # outlive an upgrade. It names its files after the function, so the name covers the rest.
+        function.__qualname__ += f"_{_EDITION}"
+        try:
+            return njit(signature, cache=True, nogil=True)(function)
+        except (RuntimeError, OSError):
+            warnings.warn(
+                "Triskel cannot store its compiled kernels, so each start compiles them again. "
+                "Set NUMBA_CACHE_DIR to a folder that only you can write to.",
+                stacklevel=1,
+            )
+            return njit(signature, nogil=True)(function)
+
+    return compiled
 
 
 def read(builder: Any, kind: Any, address: Any) -> Any:
