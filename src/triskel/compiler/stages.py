@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+import msgpack
 import numpy as np
 
 from triskel import dtypes
@@ -98,7 +99,7 @@ class Stage:
                 steps = [*at.steps, *(send for sends in at.frames.values() for send in sends)]
                 numbers = [x.detail for x in steps if type(x.detail) is int]
                 layout = [(x.op, x.host, x.ring and x.ring.bits, x.shape) for x in steps]
-                digest.update(repr((layout, numbers)).encode())
+                digest.update(msgpack.packb((layout, repr(numbers)), default=int))
                 for step in steps:
                     if isinstance(step.detail, np.ndarray):
                         digest.update(step.detail.tobytes())

@@ -1,8 +1,7 @@
 """Signs, zero tests and the leading bit, from the bits of c and e."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from triskel.protocols.formulas import Circuit, Formula, from_plane, known, stacked, to_planes
 from triskel.protocols.shares import Share, Split
@@ -12,19 +11,48 @@ from triskel.protocols.shares import Share, Split
 _FAN_IN = 3
 _LAST_FAN_IN = 4
 
+#: For the first input of each node of a tree's level, the second, and so on: which row of the
+#: level below it takes, or None for padding.
+_Level = list[list[int | None]]
+
 
 def _fan_in(count: int) -> int:
     return count if count <= _LAST_FAN_IN else _FAN_IN
 
 
-def _columns(rows: Sequence, fan_in: int, padding: Any) -> list:
-    """Group rows, lowest first, and stack the first of each group, the second, and so on."""
-    rows = [padding] * (-len(rows) % fan_in) + list(rows)
-    return [stacked(rows[position::fan_in]) for position in range(fan_in)]
+def _tree(count: int, fan_in: int, later: Callable[[int], int], *, pad_low: bool) -> list[_Level]:
+    """The levels of a tree over so many rows. `later` gives the fan-in above the first level.
+
+    Each level's nodes come in the order in which the next reads them, so that they need no copy.
+    """
+    nodes = -(-count // fan_in)
+    above = _tree(nodes, later(nodes), later, pad_low=pad_low) if nodes > 1 else []
+    padding = -count % fan_in if pad_low else 0
+    firsts = [i * fan_in - padding for i in (_order(above[0]) if above else [0])]
+    level = [[i + j if 0 <= i + j < count else None for i in firsts] for j in range(fan_in)]
+    return [level, *above]
 
 
-def _rows(x: Share) -> list[Share]:
-    return [x[row] for row in range(x.shape[0])]
+def _order(level: _Level) -> list[int]:
+    return [i for column in level for i in column if i is not None]
+
+
+def _leaves(planes: Sequence[Split], rows: Sequence[int | None], padding: Split) -> Split:
+    return stacked([padding if i is None else planes[i] for i in rows])
+
+
+def _columns(x: Share, level: _Level, padding: int = 0) -> list[Share]:
+    """The inputs of a level, from the nodes of the one below."""
+    columns, start = [], 0
+    for column in level:
+        count = len(column) - column.count(None)
+        if count == len(column):
+            columns.append(x.rows(start, count))
+        else:
+            rows, pad = iter(range(start, start + count)), (x[0] * 0).plus(padding)
+            columns.append(stacked([pad if i is None else x[next(rows)] for i in column]))
+        start += count
+    return columns
 
 
 def negative(x: Split, width: int) -> Share:
@@ -34,24 +62,28 @@ def negative(x: Split, width: int) -> Share:
     for widths from 14 to 37.
     """
     *low, top = to_planes(x, width)
-    low = low or [top * 0]
-    circuit, fan_in = Circuit(x.trio), min(len(low), _FAN_IN)
-    bits = [(known(y.c), circuit.hidden(y.e)) for y in _columns(low, fan_in, top * 0)]
-    level, count = [(c * e, c + e) for c, e in bits], -(-len(low) // fan_in)
-    while True:
-        generate, propagate = level[0]
-        for made, passed in level[1:]:
-            generate = made + passed * generate
-        if count == 1:
-            top = top.reshape((1, *top.shape))
-            (sign,) = circuit.evaluate(generate + known(top.c) + circuit.hidden(top.e))
-            return from_plane(sign, x.shape)
-        propagate = functools.reduce(Formula.__mul__, [passed for _, passed in level])
-        shared = [_rows(y) for y in circuit.evaluate(generate, propagate)]
-        circuit, fan_in = Circuit(x.trio), _fan_in(count)
-        columns = [_columns(rows, fan_in, rows[0] * 0) for rows in shared]
-        level = [(circuit.secret(g), circuit.secret(p)) for g, p in zip(*columns, strict=True)]
-        count = -(-count // fan_in)
+    circuit, zero = Circuit(x.trio), top * 0
+    low = low or [zero]
+    first, *levels = _tree(len(low), min(len(low), _FAN_IN), _fan_in, pad_low=True)
+    leaves = [_leaves(low, column, zero) for column in first]
+    bits = [(known(y.c), circuit.hidden(y.e)) for y in leaves]
+    inputs = [(c * e, c + e) for c, e in bits]
+    for level in levels:
+        propagate = functools.reduce(Formula.__mul__, [passed for _, passed in inputs])
+        columns = [_columns(y, level) for y in circuit.evaluate(_carry(inputs), propagate)]
+        circuit = Circuit(x.trio)
+        inputs = [(circuit.secret(g), circuit.secret(p)) for g, p in zip(*columns, strict=True)]
+    top = top.reshape((1, *top.shape))
+    (sign,) = circuit.evaluate(_carry(inputs) + known(top.c) + circuit.hidden(top.e))
+    return from_plane(sign, x.shape)
+
+
+def _carry(blocks: Sequence[tuple[Formula, Formula]]) -> Formula:
+    """The carry out of some blocks, lowest first, from whether each makes one and passes one."""
+    carry = blocks[0][0]
+    for made, passed in blocks[1:]:
+        carry = made + passed * carry
+    return carry
 
 
 def is_zero(x: Split, width: int) -> Share:
@@ -59,17 +91,16 @@ def is_zero(x: Split, width: int) -> Share:
 
     Cost: about 4 bits for each bit of width, and 3 rounds for widths from 13 to 36.
     """
-    agree = [plane.plus(-1) for plane in to_planes(Split(x.c, -x.e), width)]
-    circuit, fan_in = Circuit(x.trio), min(width, _FAN_IN)
-    columns = _columns(agree, fan_in, (agree[0] * 0).plus(-1))
-    factors = [known(y.c) + circuit.hidden(y.e) for y in columns]
-    while True:
-        (every,) = circuit.evaluate(functools.reduce(Formula.__mul__, factors))
-        if every.shape[0] == 1:
-            return from_plane(every, x.shape)
+    planes, circuit = to_planes(Split(x.c, -x.e), width), Circuit(x.trio)
+    first, *levels = _tree(width, min(width, _FAN_IN), _fan_in, pad_low=True)
+    agree = [_leaves(planes, column, planes[0] * 0).plus(-1) for column in first]
+    factors = [known(y.c) + circuit.hidden(y.e) for y in agree]
+    (every,) = circuit.evaluate(functools.reduce(Formula.__mul__, factors))
+    for level in levels:
         circuit = Circuit(x.trio)
-        columns = _columns(_rows(every), _fan_in(every.shape[0]), (every[0] * 0).plus(-1))
-        factors = [circuit.secret(y) for y in columns]
+        factors = [circuit.secret(y) for y in _columns(every, level, -1)]
+        (every,) = circuit.evaluate(functools.reduce(Formula.__mul__, factors))
+    return from_plane(every, x.shape)
 
 
 def leading_bit(x: Split, width: int) -> list[Share]:
@@ -79,21 +110,17 @@ def leading_bit(x: Split, width: int) -> list[Share]:
     c xor e xor 2(c or e) will do. Source: leading-zero anticipation in floating-point adders.
     Cost: about 8 bits for each bit of width, and 1 + log2(width) rounds.
     """
-    planes = to_planes(x, width)
-    here, below = stacked(planes), stacked([planes[0] * 0, *planes[:-1]])
+    planes, levels = to_planes(x, width), _tree(width, 2, lambda _: 2, pad_low=False)
+    shifted = [planes[0] * 0, *planes]
+    here, below = (stacked([rows[i] for i in _order(levels[0])]) for rows in (planes, shifted))
     circuit = Circuit(x.trio)
     total = known(here.c) + circuit.hidden(here.e)
     (found,) = circuit.evaluate(total + (known(below.c) | circuit.hidden(below.e)))
     digits: list[Share] = []
-    while found.shape[0] > 1:
+    for level in levels:
         circuit = Circuit(x.trio)
-        pairs = [_lower_and_upper(y) for y in (found, *digits)]
+        pairs = [_columns(y, level) for y in (found, *digits)]
         lower, upper = map(circuit.secret, pairs[0])
         chosen = [circuit.secret(a) + upper * circuit.secret(a + b) for a, b in pairs[1:]]
         found, *digits = *circuit.evaluate(lower | upper, *chosen), pairs[0][1]
     return [from_plane(digit, x.shape) for digit in digits]
-
-
-def _lower_and_upper(x: Share) -> tuple[Share, Share]:
-    rows = _rows(x) + [x[0] * 0] * (x.shape[0] % 2)
-    return stacked(rows[::2]), stacked(rows[1::2])

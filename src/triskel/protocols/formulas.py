@@ -53,8 +53,8 @@ class Circuit:
         return [reshare(self._parts(formula)) for formula in formulas]
 
     def _parts(self, formula: Formula) -> Parts:
-        total = Share.filled(self._trio, PLANES, self._products[0,].shape, 0).parts
-        halves, dealer = total.halves, total.dealer
+        dealer, fill = self._products[0,].filled(0), self._trio.script.fill
+        halves = Both(*(fill(host, PLANES, dealer.shape, 0) for host in self._trio.others))
         for monomial, coefficient in formula.terms.items():
             if not monomial:
                 assert coefficient is not None

@@ -85,7 +85,9 @@ class Var:
     With no ring, the value is an ordinary Python object, such as a host's plaintext.
     """
 
-    __slots__ = ("args", "block", "detail", "host", "op", "origin", "ring", "script", "shape")
+    __slots__ = (
+        "args", "block", "detail", "host", "op", "origin", "ring", "script", "shape", "size"
+    )  # fmt: skip
 
     script: Script
     block: Block
@@ -94,12 +96,9 @@ class Var:
     host: str
     ring: Any  # A Ring, or None for a Python object.
     shape: Shape
+    size: int
     args: tuple[Var, ...]
     detail: Any
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def payload(self) -> int:
@@ -140,7 +139,7 @@ class Var:
             op = "and" if op == "mul" else "xor"
         if isinstance(other, int):
             return self._with_number(f"{op}_by", other)
-        assert other.host == self.host and other.ring == self.ring
+        assert other.host == self.host and (other.ring is self.ring or other.ring == self.ring)
         x, y = self, other
         if x.shape != y.shape:
             shape = np.broadcast_shapes(x.shape, y.shape)
@@ -207,19 +206,23 @@ class Var:
 
     def view(self, layout: Layout) -> Var:
         """The elements rearranged; nothing is copied if they stay side by side."""
-        if self.op == "fill":
-            return self.filled(self.detail, layout.shape)
-        if layout.contiguous and layout.shape == self.shape:
+        if layout.contiguous or self.op == "fill":
+            return self._part(layout.offset, layout.shape)
+        return self.script.step("strided", self.host, self.ring, layout.shape, (self,), layout)
+
+    def _part(self, offset: int, shape: Shape) -> Var:
+        if shape == self.shape:
             return self
-        op, detail = ("alias", layout.offset) if layout.contiguous else ("strided", layout)
-        return self.script.step(op, self.host, self.ring, layout.shape, (self,), detail)
+        if self.op == "fill":
+            return self.filled(self.detail, shape)
+        return self.script.step("alias", self.host, self.ring, shape, (self,), offset)
 
     def reshape(self, shape: Shape) -> Var:
         if self.op == "strided" and shape == (1, *self.shape):
             # Still one view of the original, which a matrix product can read where it lies.
             layout = self.detail._replace(shape=shape, strides=(0, *self.detail.strides))
             return self.args[0].view(layout)
-        return self if shape == self.shape else self.view(Layout(shape, (), 0, True))
+        return self._part(0, shape)
 
     def rearranged(self, view: Callable[[np.ndarray], np.ndarray]) -> Var:
         """`view(self)`, for a NumPy function that copies nothing."""
@@ -238,7 +241,12 @@ class Var:
 
     def __getitem__(self, row: int) -> Var:
         shape = self.shape[1:]
-        return self.view(Layout(shape, (), row * math.prod(shape), True))
+        return self._part(row * math.prod(shape), shape)
+
+    def rows(self, start: int, count: int) -> Var:
+        """So many rows from `start` on."""
+        shape = self.shape[1:]
+        return self._part(start * math.prod(shape), (count, *shape))
 
     def __matmul__(self, other: Var) -> Var:
         """(batch, m, k) by (batch, k, n). The kernel reads rearranged operands where they lie."""
@@ -310,7 +318,7 @@ class Script:
         var = Var()
         var.script, var.block, var.origin = self, block, self.origin
         var.op, var.host, var.ring, var.shape = op, host, ring, shape
-        var.args, var.detail = tuple(args), detail
+        var.size, var.args, var.detail = math.prod(shape), tuple(args), detail
         block.steps.append(var)
         if self._reusing and args:
             self._reusable[op, shape, *args, detail] = var

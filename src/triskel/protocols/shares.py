@@ -17,11 +17,12 @@ class Both:
     left: Var
     right: Var
 
-    def map(self, function: Callable[..., Var], *others: Both | int) -> Both:
-        return Both(
-            function(self.left, *(x if isinstance(x, int) else x.left for x in others)),
-            function(self.right, *(x if isinstance(x, int) else x.right for x in others)),
-        )
+    def map(self, function: Callable[..., Var], other: Both | int | None = None) -> Both:
+        if other is None:
+            return Both(function(self.left), function(self.right))
+        if isinstance(other, int):
+            return Both(function(self.left, other), function(self.right, other))
+        return Both(function(self.left, other.left), function(self.right, other.right))
 
     def __add__(self, other: Both | int) -> Both:
         return self.map(Var.__add__, other)
@@ -119,8 +120,7 @@ class _Linear:
 
     def map(self, function: Callable[..., Var], *others: Self) -> Self:
         """Apply a linear function to each array, and to those of the `others` beside it."""
-        columns = zip(*(x.arrays() for x in (self, *others)), strict=True)
-        return self.of([function(*column) for column in columns])
+        return self.of(list(map(function, self.arrays(), *[x.arrays() for x in others])))
 
     def __add__(self, other: Self) -> Self:
         return self.map(Var.__add__, other)
@@ -139,6 +139,9 @@ class _Linear:
 
     def __getitem__(self, row: int) -> Self:
         return self.map(lambda x: x[row])
+
+    def rows(self, start: int, count: int) -> Self:
+        return self.map(lambda x: x.rows(start, count))
 
     def narrow(self, ring: Ring) -> Self:
         """The secret mod a ring that is no wider."""
