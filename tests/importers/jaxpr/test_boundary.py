@@ -135,6 +135,32 @@ def test_a_refusal_names_the_line_and_a_way_round(fn, remedy):
         graph_of(fn, X)
 
 
+@pytest.mark.parametrize(
+    ("fn", "error", "cause"),
+    [
+        (lambda x: x @ jnp.ones(3), tk.ShapeError, r"contracting dimensions.*\(2,\) and \(3,\)"),
+        (lambda x: jax.grad(jnp.sin)(x), tk.ShapeError, "scalar-output"),
+        (lambda x: lax.scan(lambda c, y: (c + y, y), 0.0, x), tk.ShapeError, "carry"),
+        (lambda x: x[x], tk.TraceError, "integer or boolean"),
+        (lambda x: x[0, 0, 0], tk.TraceError, "Too many indices"),
+        (lambda x: eqx.nn.Linear(3, 1, key=jax.random.key(0))(x), tk.ShapeError, "dot_general"),
+    ],
+)
+def test_what_jax_refuses_is_a_short_error_with_the_line(fn, error, cause):
+    line = fn.__code__.co_firstlineno
+    with pytest.raises(
+        error, match=rf"^test_boundary.py:{line}: .*{cause}.*float32\[2, 2\]"
+    ) as info:
+        graph_of(fn, X)
+    assert len(str(info.value)) < 600
+    assert info.value.__suppress_context__
+
+
+def test_the_functions_own_error_is_left_as_it_is():
+    with pytest.raises(KeyError):
+        graph_of(lambda x: {"w": x}["b"], X)
+
+
 def test_an_overflow_names_the_line_inside_the_function():
     def fn(x):
         y = jax.nn.relu(x) + 100

@@ -136,6 +136,21 @@ def test_masks(low):
     assert_same(rehearsed(masked, X, keep), in_jax(masked, X, keep), 8 * STEP)
 
 
+def test_nan_may_mark_missing_values():
+    def statistics(x, seen):
+        marked = jnp.where(seen, x, jnp.nan)
+        scaled = jnp.log(abs(x) + 1).T * jnp.where(seen, 1.0, jnp.nan).T
+        return [
+            [f(marked - 9, axis=1) for f in (jnp.nanmean, jnp.nanmax, jnp.nanmedian, jnp.nanstd)],
+            jnp.nanmean(jnp.concatenate([scaled, jax.nn.relu(marked).T]), axis=0),
+            [marked < 1, jnp.isfinite(marked), jnp.isnan(jnp.where(seen, x, 0))],
+            jnp.nan_to_num(jnp.where(x > 0, marked, 3)[::-1], nan=7),
+        ]
+
+    seen = np.tril(np.ones((4, 6), bool), 1)
+    assert_same(rehearsed(statistics, X, seen), in_jax(statistics, X, seen), 16 * STEP)
+
+
 def test_a_density_of_zero_is_an_error_only_if_it_arises():
     def likelihood(x):
         return jax.scipy.stats.expon.logpdf(x).sum()

@@ -145,11 +145,12 @@ def indexed(x, i):
 
 
 def integers(n):
-    small, unsigned = n // 2**20, n.astype(jnp.uint32)
+    small, unsigned, byte = n // 2**20, n.astype(jnp.uint32), n.astype(jnp.uint8)
     return [
         [n // 7, n % 7, n // -3, lax.div(n, np.int32(6)), jnp.fmod(n, -6), n // (small % 5 + 1)],
         [n & 0xF0, n | small, n ^ -5, ~n, small << 3, n >> 4, unsigned >> 30, unsigned // 10],
-        [n.astype(jnp.uint8), n.astype(jnp.int8) * 3, n.astype(jnp.int64) * 4, small**2],
+        [byte, n.astype(jnp.int8) * 3, n.astype(jnp.int64) * 4, small**2],
+        [jnp.cumsum(byte), byte @ byte, byte.at[1].add(250), byte.sum(dtype=jnp.uint8)],
         [lax.population_count(n), lax.clz(n), jnp.abs(n), jnp.sign(n), jnp.clip(n, -6, 6)],
     ]
 
@@ -213,6 +214,14 @@ def test_functions_match_jax():
     assert_same(on_host(functions, x), want, 1e-11)
     # Each op is right to one step of 2^-40 in a rehearsal, and no formula magnifies that 500 times.
     assert_same(rehearsed(functions, x, dtype=tk.fixed(20, 40)), want, 500 * 2.0**-40)
+
+
+@pytest.mark.parametrize(
+    ("fn", "x"), [(lambda x: x**0.3, -2.0), (lambda x: x**-0.3, 0.0), (lambda x: x**x, -1.5)]
+)
+def test_a_power_that_has_no_value_is_an_error(fn, x):
+    with pytest.raises(tk.RangeError, match=r"test_primitives\.py"):
+        rehearsed(fn, np.array(x))
 
 
 def test_an_angle_on_shares():

@@ -17,6 +17,7 @@ from triskel.graph.ops import OPS
 from triskel.importers.jaxpr.builder import Builder, scalar, unshaped
 from triskel.importers.jaxpr.curves import Curves
 from triskel.importers.jaxpr.moments import Moments
+from triskel.importers.jaxpr.nans import Nans
 
 _NEVER_MASKED = {"matmul", "sum", "mean", "max", "min", "exp", "softplus", "softmax"}
 
@@ -29,7 +30,12 @@ class Algebra(Builder):
 
     def __init__(self, placement: Placement, real: DType, origin: Origin) -> None:
         super().__init__(placement, real, origin)
-        self.curves, self.moments = Curves(self), Moments(self)
+        self.curves, self.moments, self.nans = Curves(self), Moments(self), Nans(self)
+
+    def op(self, op: str, *given: Any, **attrs: Any) -> Node:
+        node = super().op(op, *given, **attrs)
+        self.nans.follow(node)
+        return node
 
     def add(self, x: Node, y: Node) -> Node:
         if scalar(x) == 0 or scalar(y) == 0:
@@ -62,10 +68,11 @@ class Algebra(Builder):
     def _special_product(self, x: Node, y: Node) -> Node | None:
         if x.public:
             return None
-        if bit := self._bit(x):
-            return self.where(bit, y, self.zero(y))
-        if x.op == "where" and {scalar(arg) for arg in x.args[1:]} <= {-1, 0, 1}:
-            return self.where(x.args[0], *(self.mul(y, arg) for arg in x.args[1:]))
+        if not self.nans.of(x, y):
+            if bit := self._bit(x):
+                return self.where(bit, y, self.zero(y))
+            if x.op == "where" and {scalar(arg) for arg in x.args[1:]} <= {-1, 0, 1}:
+                return self.where(x.args[0], *(self.mul(y, arg) for arg in x.args[1:]))
         if (fine := self.moments.twin(x)) and fine.op == "rsqrt":  # It may not fit on its own.
             return self.cast(self.op("mul", fine, y), self.real)
         if x.op == "div" and x.args[0].op == "div" and x.args[0].args[1] is x.args[1]:
@@ -167,15 +174,18 @@ class Algebra(Builder):
         if scalar(bit) is not None or x is y:
             return x if scalar(bit) else y
         if self.step and not (bit.public and x.public and y.public):
-            x, y = self._defined(x), self._defined(y)
+            if self.guarding:
+                x, y = self._defined(x), self._defined(y)
+            elif any(case.value is not None and np.isnan(case.value).any() for case in (x, y)):
+                return self.nans.choose(bit, x, y)
         return self.op("where", bit, x, y)
 
     def _defined(self, x: Node) -> Node:
-        """NaN becomes 0. A guard's infinity becomes an overflow, which counts only if chosen."""
+        """A guard's NaN becomes 0, and its infinity an overflow, which counts only if chosen."""
         if x.value is None or np.isfinite(x.value).all():
             return x
         assert isinstance(self.real, Fixed)
-        far = 2 * threshold(self.real) if self.guarding else math.inf
+        far = 2 * threshold(self.real)
         return self.constant(np.nan_to_num(x.value, posinf=far, neginf=-far))
 
     def extreme(self, op: str, x: Node, y: Node) -> Node:
@@ -185,11 +195,19 @@ class Algebra(Builder):
         larger = op == "maximum"
         if self.rounds(x) and scalar(y) == (-math.inf if larger else math.inf):
             return x
-        if self.rounds(x) and larger and scalar(y) == 0:  # A ReLU's gradient reuses this bit.
-            return self.where(self.compare("less", y, x), x, y)
+        if self.rounds(x) and larger and scalar(y) == 0 and not self.nans.of(x):
+            return self.where(self.compare("less", y, x), x, y)  # A ReLU's gradient reuses the bit.
         return self.op(op, x, self._nudged(y, larger) if self.rounds(x) else y)
 
     def compare(self, op: str, x: Node, y: Node) -> Node:
+        result = self._compare_numbers(op, x, y)
+        if not (missing := self.nans.of(x, y)):
+            return result
+        if op == "not_equal":
+            return self.logic("or", result, missing)
+        return self.logic("and", result, self.op("not", missing))
+
+    def _compare_numbers(self, op: str, x: Node, y: Node) -> Node:
         if x is y and not x.dtype.is_float:
             return self.constant(op in ("equal", "less_equal"))
         if op == "less_equal" and scalar(x) == 0 and self.rounds(y) and _sums_exponentials(y):

@@ -68,7 +68,7 @@ class _Call:
         except (TypeError, TraceError) as error:
             if not _came_from_an_expression(error):
                 raise
-            raise self._site.refuse(_NOT_GIVEN) from error
+            raise self._site.refuse(_NOT_GIVEN) from None
         leaves = jax.tree.leaves(self._returned)
         if any(isinstance(leaf, Expression) for leaf in leaves):
             raise self._site.refuse(_NOT_GIVEN)

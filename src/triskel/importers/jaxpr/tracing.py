@@ -1,6 +1,7 @@
 """Getting a jaxpr from the user's function."""
 
 import contextlib
+import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,10 +10,12 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
 
-from triskel.errors import TraceError
+from triskel.errors import ShapeError, TraceError, TriskelError
 from triskel.graph.node import Origin, Shape
 from triskel.importers.jaxpr.lines import is_users
 
+_LONGEST_CAUSE = 400
+_MOST_SHOWN = 6
 _REMEDIES: dict[type[Exception], str] = {
     jax.errors.TracerBoolConversionError: (
         "Python branches on an array, whose value is not known until the run. "
@@ -70,15 +73,37 @@ def _trace(fn: Callable[..., Any], operands: Sequence[Operand], origin: Origin) 
         jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True))
         for shape, dtype in operands
     ]
-    try:
-        # With this, softmax's gradient is written in terms of its result, which has a protocol.
-        with jax.softmax_custom_jvp(True):
-            return jax.make_jaxpr(lambda *args: fn(*args))(*arrays)
-    except tuple(_REMEDIES) as error:
-        frames = [x for x in traceback.extract_tb(error.__traceback__) if is_users(x.filename)]
-        where = Origin(frames[-1].filename, frames[-1].lineno or 0) if frames else origin
-        remedy = next(text for kind, text in _REMEDIES.items() if isinstance(error, kind))
-        raise TraceError(f"{where}: {remedy}") from error
+
+    # Errors are caught in here, since on their way out JAX hides the frames that raised them.
+    def explained(*args: Any) -> Any:
+        try:
+            return fn(*args)
+        except TriskelError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [x for x in frames if is_users(x.filename)]
+            if frames[-1:] == own[-1:] and not isinstance(error, tuple(_REMEDIES)):
+                raise
+            where = Origin(own[-1].filename, own[-1].lineno or 0) if own else origin
+            raise _refusal(error, where, arrays) from None
+
+    # With this, softmax's gradient is written in terms of its result, which has a protocol.
+    with jax.softmax_custom_jvp(True):
+        return jax.make_jaxpr(explained)(*arrays)
+
+
+def _refusal(error: Exception, where: Origin, arrays: Sequence[Any]) -> TraceError:
+    """In short, what a library raised under one of the user's lines."""
+    if remedy := next((text for kind, text in _REMEDIES.items() if isinstance(error, kind)), None):
+        return TraceError(f"{where}: {remedy}")
+    cause = textwrap.shorten(f"{type(error).__name__}: {error}", _LONGEST_CAUSE, placeholder=" ...")
+    given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in arrays[:_MOST_SHOWN]) or "no arrays"
+    given += ", ..." * (len(arrays) > _MOST_SHOWN)
+    return (ShapeError if "shape" in cause.lower() else TraceError)(
+        f"{where}: JAX cannot trace this. {cause.removesuffix('.')}. "
+        f"The function got {given}; make it run under `jax.jit` on such arrays."
+    )
 
 
 def _draws(jaxpr: Jaxpr) -> bool:

@@ -69,14 +69,16 @@ def _pow(b: Interpreter, e: Equation, x: Node, y: Node) -> Node:
         root = b.function("sqrt" if n > 0 else "rsqrt", x)
         return b.mul(root, b.power(x, math.trunc(n)))
     # A negative base has a real power only if the exponent is whole, and then its parity counts.
-    size, is_zero = b.function("abs", x), b.op("equal", x, 0)
-    one = b.constant(1.0)
-    power = b.op("exp", b.mul(y, b.op("log", b.where(is_zero, one, size))))
-    half = b.mul(y, b.constant(0.5))
-    negative = b.shrunk(b.op("less", x, 0))
-    flips = b.logic("and", negative, b.shrunk(b.op("equal", b.sub(half, b.op("floor", half)), 0.5)))
-    power = b.where(flips, b.op("negative", power), power)
-    return b.where(b.logic("and", b.shrunk(is_zero), b.op("not_equal", y, 0)), b.zero(x), power)
+    # Where there is no power, the logarithm gets an operand outside its domain.
+    floor, negative = b.op("floor", y), b.shrunk(b.op("less", x, 0))
+    half = b.mul(floor, b.constant(0.5))
+    whole = b.shrunk(b.op("equal", floor, y))
+    odd = b.logic("and", whole, b.shrunk(b.op("not_equal", b.op("floor", half), half)))
+    size = b.where(b.logic("and", negative, whole), b.op("negative", x), x)
+    is_zero = b.logic("and", b.shrunk(b.op("equal", x, 0)), b.shrunk(b.op("less_equal", 0, y)))
+    power = b.op("exp", b.mul(y, b.op("log", b.where(is_zero, b.constant(1.0), size))))
+    power = b.where(b.logic("and", negative, odd), b.op("negative", power), power)
+    return b.where(b.logic("and", is_zero, b.shrunk(b.op("not_equal", y, 0))), b.zero(x), power)
 
 
 def _polynomial(b: Interpreter, e: Equation, x: Node, *terms: Node) -> Node:

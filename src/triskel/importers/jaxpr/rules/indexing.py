@@ -16,6 +16,7 @@ from triskel import dtypes
 from triskel.graph.node import Node, Shape
 from triskel.importers.jaxpr.builder import Unsupported, known, scalar
 from triskel.importers.jaxpr.interpreter import Equation, Interpreter, rule
+from triskel.importers.jaxpr.rules.integers import wrapped
 from triskel.importers.jaxpr.values import is_key
 
 # Above this many rows, one-hot bits are made from two short lists of comparisons.
@@ -233,6 +234,7 @@ def _gather(b: Interpreter, e: Equation, x: Node, indices: Node) -> Node:
     layout = _Layout(b, e, indices, e.shape, e.params["dimension_numbers"])
     rows, fill = layout.slices.read(x), e.params["fill_value"]
     if fill is not None and not is_key(e.dtype):
+        fill = 0 if b.rounds(rows) and math.isnan(fill) else fill
         filler = b.constant(fill, b.type_for(e.dtype, public=True))
         rows = b.full(b.where(layout.slices.used(), rows, filler), rows.dims)
     return b.ungrouped(rows, [axis for group in layout.groups for axis in group], e.shape)
@@ -252,8 +254,9 @@ def _scatter(b: Interpreter, e: Equation, x: Node, indices: Node, updates: Node)
             raise Unsupported("cannot apply a function. Use `x.at[i].set(f(x[i]))`.")
         return slices.write(x, updates, e.params["unique_indices"])
     if e.name in _COMBINED or x.dtype.is_boolean:
-        return slices.combine(_COMBINED.get(e.name, "max"), x, updates)
-    return slices.add(x, b.op("negative", updates) if e.name == "scatter-sub" else updates)
+        return wrapped(b, slices.combine(_COMBINED.get(e.name, "max"), x, updates), e.dtype)
+    updates = b.op("negative", updates) if e.name == "scatter-sub" else updates
+    return wrapped(b, slices.add(x, updates), e.dtype)
 
 
 def _one_slice(b: Interpreter, shape: Shape, sizes: Shape, starts: Sequence[Node]) -> _Slices:

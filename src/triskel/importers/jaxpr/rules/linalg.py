@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from triskel.graph.node import Node
 from triskel.importers.jaxpr.interpreter import Equation, Interpreter, rule
+from triskel.importers.jaxpr.rules.integers import wrapped
 from triskel.importers.jaxpr.values import Value
 
 
@@ -25,7 +26,7 @@ def _dot(b: Interpreter, e: Equation, x: Node, y: Node) -> Node:
     if x.dims[-1] == 0:
         return b.constant(0, b.type_for(e.dtype, public=True))
     product = b.reshape(b.op("mul" if x.dims[-1] == 1 else "matmul", x, y), e.shape)
-    return b.op("less", 0, product) if e.dtype == bool else product
+    return b.op("less", 0, product) if e.dtype == bool else wrapped(b, product, e.dtype)
 
 
 def _stacked(fn: Callable[..., Any], e: Equation, axes: int = 2) -> Callable[..., Any]:

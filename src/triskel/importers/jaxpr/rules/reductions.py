@@ -11,6 +11,7 @@ from jax import lax
 from triskel import dtypes
 from triskel.graph.node import Node
 from triskel.importers.jaxpr.interpreter import Equation, Interpreter, rule
+from triskel.importers.jaxpr.rules.integers import wrapped
 from triskel.importers.jaxpr.values import Value
 
 _OPS = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "and": "all", "or": "any"}
@@ -32,6 +33,7 @@ def _reduce(b: Interpreter, e: Equation, x: Node) -> Node | list[Value]:
         x = b.mul(x, b.op("add", b.zero(x), repeats))
     elif op == "prod":
         x = b.power(x, repeats)
+    x = wrapped(b, x, e.dtype) if op in ("sum", "prod") else x
     return b.reshape(x, [n for axis, n in enumerate(x.dims) if axis not in axes])
 
 
@@ -57,7 +59,7 @@ def _position(b: Interpreter, e: Equation, x: Node) -> Node:
 def _cumsum(b: Interpreter, e: Equation, x: Node) -> Node:
     axis, step = int(e.params["axis"]), -1 if e.params["reverse"] else 1
     total = b.op("cumsum", b.slice(x, axis, None, None, step), axis=axis)
-    return b.slice(total, axis, None, None, step)
+    return b.slice(wrapped(b, total, e.dtype), axis, None, None, step)
 
 
 _RUNNING: dict[str, Any] = {
@@ -92,6 +94,8 @@ def _sort(b: Interpreter, e: Equation, *arrays: Node) -> list[Node]:
     rows = [b.transpose(x, order) for x in arrays]
     for key in reversed(range(e.params["num_keys"])):  # Each pass is stable.
         rows = [_sorted_by(b, x, rows[key]) for x in rows]
+        if missing := b.nans.of(rows[key]):  # They go last.
+            rows = [_sorted_by(b, x, b.full(missing, x.dims)) for x in rows]
     return [b.transpose(x, order) for x in rows]
 
 

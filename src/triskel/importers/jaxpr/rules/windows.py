@@ -9,6 +9,7 @@ import numpy as np
 from triskel.graph.node import Node, Shape
 from triskel.importers.jaxpr.builder import Unsupported
 from triskel.importers.jaxpr.interpreter import Equation, Interpreter, rule
+from triskel.importers.jaxpr.rules.integers import wrapped
 
 
 def _positions(lengths: Sequence[int], counts: Sequence[int], *geometry: Any) -> np.ndarray:
@@ -57,7 +58,7 @@ def _convolution(b: Interpreter, e: Equation, x: Node, w: Node) -> Node:
     w = b.reshape(w, (*stack, *w.dims[1:]))
     product = b.op("matmul", *(b.cast(y, b.type_for(e.dtype, y.public)) for y in (patches, w)))
     product = b.transpose(product, (1, 0, 2)) if stack else product
-    return b.ungrouped(product, [out[0], *out[2:], out[1]], e.shape)
+    return b.ungrouped(wrapped(b, product, e.dtype), [out[0], *out[2:], out[1]], e.shape)
 
 
 class _Pool:
@@ -116,7 +117,7 @@ def _tournament(b: Interpreter, x: Node, largest: bool) -> tuple[Node, list[Node
 def _pooling(b: Interpreter, e: Equation, x: Node) -> Node:
     pool = _Pool(b, e.params, x.dims, e.shape)
     if e.name == "reduce_window_sum":
-        return pool.array(b.reduce("sum", pool.windows(x), [0]), e.shape)
+        return pool.array(wrapped(b, b.reduce("sum", pool.windows(x), [0]), e.dtype), e.shape)
     pool.without_padding()
     return pool.array(_tournament(b, pool.windows(x), e.name.endswith("max"))[0], e.shape)
 
