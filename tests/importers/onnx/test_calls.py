@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import skl2onnx
 from importers.onnx import spec_cases, zoo
 from importers.onnx.running import clinic, joint, lab, made, program, reference, run, step
 from onnx import TensorProto
 from onnx.numpy_helper import from_array
+from sklearn.ensemble import BaggingClassifier
 
 import triskel as tk
 from triskel.files.onnx.description import describe
@@ -114,11 +116,25 @@ def test_shape_arithmetic_sends_nothing():
 
 def test_ports_and_classes():
     model = tk.onnx.Model(zoo.model("logistic_named_classes")[0])
-    assert [(name, x.dtype, x.shape) for name, x in model.inputs.items()] == [
-        ("X", "float32", (None, 4))
-    ]
+    assert model.inputs == {"X": ("float32", (None, 4))}
     assert list(model.outputs) == ["output_label", "output_probability"]
     assert model.classes == ("setosa", "versicolor", "virginica")
+
+
+@pytest.mark.parametrize(
+    ("labels", "zipmap", "classes"),
+    [
+        ("cab", True, "abc"),
+        ("cab", False, "abc"),
+        ((3, 7, 9), True, (3, 7, 9)),
+        ((3, 7, 9), False, ()),
+    ],
+)
+def test_the_classes_of_an_ensemble_are_not_those_of_its_members(labels, zipmap, classes):
+    x, y = zoo.table("iris")
+    bag = BaggingClassifier(n_estimators=2, random_state=0).fit(x, np.array([*labels])[y])
+    model = skl2onnx.to_onnx(bag, x[:1], options={id(bag): {"zipmap": zipmap}}, target_opset=21)
+    assert tk.onnx.Model(model).classes == tuple(classes)
 
 
 def test_a_secret_input_sets_the_type_and_an_argument_needs_no_shape():

@@ -90,6 +90,26 @@ def test_a_shape_that_depends_on_secrets_is_not_published(source, constants, mes
         describe(made(nodes, X, **constants).SerializeToString(), "m.onnx")
 
 
+def test_an_exponent_that_may_have_been_learnt_is_withheld():
+    x = {"x": abs(X["x"])}
+    first, second = (made([step("Pow", "x p")], x, p=np.float32(p)) for p in (2.71, 1.37))
+    assert describe(first.SerializeToString(), "a") == describe(second.SerializeToString(), "b")
+    (got,), _ = run(first, x, private=True, shares=False)
+    np.testing.assert_allclose(got, reference(first, x)[0], atol=1e-4)
+
+
+def test_a_model_whose_columns_have_moved_stops_the_run():
+    def saved(*names):
+        model = made([step("Mul", "x w")], X, w=np.float32([1, 2]))
+        onnx.helper.set_model_props(model, {"feature_names": json.dumps(names)})
+        return model.SerializeToString()
+
+    model = tk.onnx.Model.owned_by(lab, "m.onnx", describe(saved("age", "dose"), "m.onnx"))
+    storage = {"clinic": X, "lab": {"m.onnx": saved("dose", "age")}}
+    with pytest.raises(tk.StorageError, match="changed since it was described"):
+        tk.rehearse(program(model, X), storage=storage)
+
+
 def test_a_description_of_version_1_still_runs():
     described = json.loads(Path(__file__).with_name("description_v1.json").read_text())
     assert describe(marked(37.25), "m.onnx") == described

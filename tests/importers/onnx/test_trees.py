@@ -3,8 +3,10 @@
 import numpy as np
 import onnx
 import pytest
+import skl2onnx
 from importers.onnx import zoo
 from importers.onnx.running import lab, made, program, reference, run, step
+from sklearn.ensemble import RandomForestClassifier
 
 import triskel as tk
 from triskel.compiler.cost import predict
@@ -106,6 +108,19 @@ def test_random_forests_with_gaps(aggregate, lopsided, private):
 @pytest.mark.parametrize("private", [False, True])
 def test_trees_that_are_single_leaves(private):
     agrees([forest([3, 4])], np.zeros((2, 1), np.float32), private=private, shares=False)
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_tied_vote_goes_to_the_first_class(classes, private):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.normal(size=(100, 2)))
+    trees = RandomForestClassifier(10, random_state=0).fit(x[:9], np.arange(9) % classes)
+    second, first = np.sort(trees.predict_proba(x))[:, -2:].T
+    assert (first == second).sum() > 5
+    model = skl2onnx.to_onnx(trees, x[:1], target_opset={"": 21, "ai.onnx.ml": 3})
+    (labels, _), _ = run(model, {"X": x}, private=private)
+    assert labels.tolist() == trees.predict(x).tolist()
 
 
 @pytest.mark.parametrize("depth", [3, 12])

@@ -30,9 +30,12 @@ from sklearn import (
     tree,
 )
 from sklearn.pipeline import make_pipeline
+from threadpoolctl import ThreadpoolController
 
 DATA = Path(__file__).parent / "data"
 ROWS = 24
+#: On so little data, more threads than one only wait for each other.
+THREADS = ThreadpoolController()
 
 skl2onnx.update_registered_converter(
     xgboost.XGBClassifier,
@@ -174,7 +177,7 @@ def model(name):
     x, y = table(data)
     held = min(ROWS, len(x) // 2)
     options = {"categorical_feature": [0, 2]} if data == "grades" else {}
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), THREADS.limit(limits=1):
         estimator.fit(x[held:], y[held:], **options)
         types = [("X", FloatTensorType([None, x.shape[1]]))]
         if name.startswith("xgboost"):

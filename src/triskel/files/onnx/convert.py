@@ -57,9 +57,13 @@ class _Converter:
         self.names = _feature_names(model)
         self.counter = itertools.count()
         self.numbers: dict[str, int] = {}
-        self.tensors: dict[int, Tensor] = {}
+        self.tensors: dict[Any, Tensor] = {}
         self.strings: dict[int, list[str]] = {}
-        self.classes: list[int | str] = []
+        #: The labels that are strings, each with the integer that stands for it.
+        self.words: dict[str, int] = {}
+        #: Other labels, as the last classifier has them, and as a ZipMap does.
+        self.classes: list[int] = []
+        self.zipped: list[int] = []
 
     def network(self) -> Network:
         for proto in self.graph.initializer:
@@ -79,7 +83,9 @@ class _Converter:
         outputs = {info.name: _port(info, self._find(info.name)) for info in self.graph.output}
         steps, used = _needed(steps, {port.value for port in outputs.values()})
         tensors = {number: self.tensors[number] for number in sorted(used & self.tensors.keys())}
-        return Network(inputs, outputs, tuple(steps), tensors, tuple(self.classes), self.names)
+        # The members of an ensemble have labels of their own, which are only positions.
+        classes = tuple(self.words) or tuple(self.zipped or self.classes)
+        return Network(inputs, outputs, tuple(steps), tensors, classes, self.names)
 
     def _define(self, name: str) -> int:
         if name in self.numbers or not isinstance(name, str):
@@ -101,10 +107,9 @@ class _Converter:
             self.tensors[number] = reading.tensor(value, self.folder)
 
     def _codes(self, labels: list[Any]) -> list[int]:
-        """Note a classifier's labels, and return the integers that stand for them."""
-        self.classes = list(dict.fromkeys([*self.classes, *labels]))
-        places = {label: place for place, label in enumerate(self.classes)}
-        return [places[label] if isinstance(label, str) else label for label in labels]
+        """The integers that stand for a classifier's labels."""
+        words = self.words
+        return [words.setdefault(x, len(words)) if isinstance(x, str) else x for x in labels]
 
     def _step(self, node: NodeProto) -> Step | None:
         domain, op = _domain(node.domain), node.op_type
@@ -123,7 +128,12 @@ class _Converter:
             else:
                 found["strings"] = None
         for name in found.keys() & _LABELS:
-            found["labels"] = self._codes(found.pop(name))
+            found["labels"] = self.classes = self._codes(found.pop(name))
+        if op == "ArrayFeatureExtractor" and (table := self.tensors.get(inputs[0])):
+            # The final labels may be looked up in what must be treated as weights.
+            self.classes = [] if table.dtype == "int64" else self.classes
+        if op == "ZipMap":
+            self.zipped = self.classes
         if op == "ZipMap" or (op == "Identity" and not found):
             self._define(node.output[0])
             self.numbers[node.output[0]] = self._find(node.input[0])

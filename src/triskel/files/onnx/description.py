@@ -47,6 +47,7 @@ def query(digest: str, number: int, dtype: dtypes.Fixed) -> str:
 def digest(description: Mapping[str, Any]) -> str:
     """A hash of the structure, whatever else has been added to its description."""
     parts = [description[part] for part in ("inputs", "outputs", "classes", "steps", "tensors")]
+    parts += description.get("feature_names", ())  # A program lines its columns up by them.
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -116,12 +117,12 @@ def _structure(network: Network) -> dict[int, np.ndarray]:
         if step.op not in ("Shape", "Size") and needed & {*step.outputs} - {None}:
             needed.update(step.inputs, step.weights.values())
         elif step.op in ("Gather", "Pow"):
-            # One exponent or one index is wiring, as are positions in a shape.
             second = tensors.get(step.inputs[1])  # type: ignore[arg-type]
-            single = second and (
-                math.prod(second.shape) == 1 if step.op == "Pow" else not second.shape
-            )
-            if single or (step.op == "Gather" and step.inputs[0] in shapes):
+            if step.op == "Pow":
+                is_wiring = second is not None and _is_plain_exponent(second)
+            else:  # One index, or positions in a shape.
+                is_wiring = (second is not None and not second.shape) or step.inputs[0] in shapes
+            if is_wiring:
                 needed.add(step.inputs[1])
     if any(port.value in needed for port in network.inputs.values()):
         raise DamagedError(
@@ -141,6 +142,12 @@ def _structure(network: Network) -> dict[int, np.ndarray]:
         elif tensor.dtype == "float64" and _is_mask(value := tensor.read(dtypes.fixed(13, 18))):
             shown[number] = value
     return shown
+
+
+def _is_plain_exponent(tensor: Tensor) -> bool:
+    """Whether it is one multiple of a half. Any other may have been learnt."""
+    assert tensor.read is not None
+    return math.prod(tensor.shape) == 1 and 2 * tensor.read(None).item() % 1 == 0
 
 
 def is_huge(value: Any) -> Any:

@@ -32,14 +32,14 @@ def refusals(label: str) -> Iterator[None]:
     except OSError as error:
         raise StorageError(
             f"{label} cannot be read: {error.strerror or error}. Check its name and permissions."
-        ) from error
+        ) from None
     except DamagedError as error:
         raise StorageError(f"{label} cannot be used: {error}.") from None
     except (DecodeError, onnx.checker.ValidationError, ValueError, LookupError, TypeError) as error:
         cause = ascii(str(error).partition("\n")[0][:200])
         raise StorageError(
             f"{label} is damaged, or is no ONNX model ({cause}). Export or copy it again."
-        ) from error
+        ) from None
 
 
 def parse(source: Path | bytes | ModelProto) -> ModelProto:

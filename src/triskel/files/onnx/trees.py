@@ -186,8 +186,11 @@ def _leaf_values(
     np.add.at(values, (leaves, ids), weights / (len(forest.roots) if aggregate == "AVERAGE" else 1))
     if "labels" in given and targets == 2 and len(np.unique(ids)) == 1:
         # One score stands for the second class: as a probability, or else as a margin.
+        # Each tree gives the first class the rest of its own share, so that both classes' votes
+        # are rounded alike, and a tie stays a tie.
         whole = transform == "NONE" and weights.min() >= 0
-        return values[:, ids[:1]] * [-1, 1], np.array([whole - base[0], base[0]])
+        share = np.float32(whole / len(forest.roots))
+        return values[:, ids[:1]] * [-1, 1] + [share, 0], np.array([-base[0], base[0]])
     return values, np.broadcast_to(base, targets)
 
 

@@ -78,7 +78,7 @@ def evaluate(network: Network, given: dict[int, Value], step_size: float) -> lis
             cause = ascii(str(error).partition("\n")[0][:300])[1:-1].rstrip(".")
             raise ShapeError(
                 f"Op {position} of the model, {step.op}, cannot take the shapes {taken}: {cause}."
-            ) from error
+            ) from None
         values.update(results)
     outputs = [values[port.value] for port in network.outputs.values()]
     if any(x.gaps is not None for x in outputs):
@@ -102,9 +102,10 @@ def _results(
     }
     attributes = {name: x.array for name, x in weights.items()} | step.settings
     if not is_known(*arrays):
-        attributes |= {
-            name: _rounded(attributes[name], step_size) for name in _COMPARED & {*weights}
-        }
+        # A forest's votes are compared too, and equal ones must stay equal.
+        votes = "labels" in weights and step.settings.get("post_transform") == "NONE"
+        compared = (_COMPARED | {"leaves"} if votes else _COMPARED) & {*weights}
+        attributes |= {name: _rounded(attributes[name], step_size) for name in compared}
         arrays = [_rounded(x, step_size) for x in arrays] if step.op in _COMPARES else arrays
     attributes |= {name: supplied[name] for name in supplied.keys() & row.parameters}
 

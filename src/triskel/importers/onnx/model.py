@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 from onnx import ModelProto
@@ -16,6 +16,7 @@ from triskel.files.onnx.network import Network, Port, kind_of
 from triskel.graph.node import Node
 from triskel.importers.jaxpr import from_jax
 from triskel.importers.onnx.interpreter import Value, check_supported, evaluate
+from triskel.language.calls import entry_point
 from triskel.language.emit import Site
 from triskel.language.expression import Expression
 from triskel.language.placements import HostPlacementExpression
@@ -24,6 +25,15 @@ from triskel.language.values import load
 #: The most precise type in the 64-bit ring that holds the squares of values in the thousands.
 DEFAULT_DTYPE = dtypes.fixed(21, 20)
 _SIGNS = dtypes.fixed(1, 0)
+
+
+class Signature(NamedTuple):
+    """What a file states of one of its inputs or outputs."""
+
+    #: NumPy's name for its type.
+    dtype: str
+    #: None for an axis of any length, or in place of the tuple if the file gives no shape.
+    shape: tuple[int | None, ...] | None
 
 
 class Model:
@@ -39,6 +49,7 @@ class Model:
         TraceError: It has ops that do not run on shares. The message lists them all.
     """
 
+    @entry_point
     def __init__(self, source: str | os.PathLike[str] | bytes | ModelProto) -> None:
         label = "The model"
         if isinstance(source, str | os.PathLike):
@@ -52,6 +63,7 @@ class Model:
         self._adopt(convert.read(source, label, pad=False), label, None)
 
     @classmethod
+    @entry_point
     def owned_by(
         cls, owner: HostPlacementExpression, key: str, described: Mapping[str, Any]
     ) -> Self:
@@ -76,14 +88,14 @@ class Model:
         self._network, self._home = network, home
 
     @property
-    def inputs(self) -> dict[str, Port]:
+    def inputs(self) -> dict[str, Signature]:
         """Each input's `dtype` and `shape`, by name and in order."""
-        return dict(self._network.inputs)
+        return {name: Signature(x.dtype, x.shape) for name, x in self._network.inputs.items()}
 
     @property
-    def outputs(self) -> dict[str, Port]:
+    def outputs(self) -> dict[str, Signature]:
         """Each output's `dtype` and `shape` as the file states them, by name and in order."""
-        return dict(self._network.outputs)
+        return {name: Signature(x.dtype, x.shape) for name, x in self._network.outputs.items()}
 
     @property
     def classes(self) -> tuple[int | str, ...]:
@@ -127,7 +139,7 @@ class Model:
             try:
                 return evaluate(self._network, values | known, step_size)
             except TraceError as error:
-                raise type(error)(f"{site.origin}: {error}") from error.__cause__
+                raise type(error)(f"{site.origin}: {error}") from None
 
         # Of all that the hosts can work out, they share only what the model goes on to use.
         with jax.enable_x64(True):
