@@ -46,6 +46,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
         ("a,b\n1,2\n3\n6,7\n", "line 3 has fewer cells"),
         ('a,b\n1,2\n3,"4\n5,6\n', "line 3 has a stray or unclosed quotation mark"),
         ("a;b\n1;1,234\n2;5,678\n", "line 2, column 'b': '1,234' is ambiguous"),
+        ('picks,b\n"1,2",1.234\n3,5.678\n', "line 2, column 'b': '1.234' is ambiguous"),
         ("a;b\n1;1,5\n2;2.5\n", "line 3, column 'b': '2.5' has another decimal mark"),
         ("a,b\n1,2\n3,4\nTotal,6\n", "line 4 starts with 'Total'"),
         ("a\n1\n\n2\n", "line 3 is empty"),

@@ -161,7 +161,7 @@ def check_rows(rows: Iterable[Row], header: Row, label: str) -> array[int]:
     if caption.casefold().rstrip(":") in _TOTALS:
         raise StorageError(
             f"{label}, line {lines[-1]} starts with {caption!r}, so it seems to sum up the other "
-            "rows. Delete it."
+            "rows. Delete it, or if it is data, move it above another row."
         )
     return lines
 

@@ -104,10 +104,10 @@ class NumberReader:
         if len(fitting) == 1 or not present:
             return fitting[0]
         # Both readings work and they differ: the column has only the likes of 1.234 or 1,234.
-        if len(self._proven_marks) == 1:
-            return self._proven_marks[0]
-        if not self._proven_marks and present == self._cells.usual_mark:
-            return present
+        # The other columns and the format settle it, unless they disagree.
+        marks = {*self._proven_marks, *{present} & {self._cells.usual_mark}}
+        if len(marks) == 1:
+            return marks.pop()
         found = self._cells.first(column, f"contains({column}, '{present[-1]}')")
         assert found is not None
         row, text = found

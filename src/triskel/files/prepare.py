@@ -115,7 +115,7 @@ class _Preparer:
 
     def _missing(self, row: int, name: str) -> StorageError:
         text = self._table.texts(name)[row]
-        if not text or text.lower() == "nan":
+        if text.lower() in ("", "nan"):
             return self._table.error(row, name, "the cell is blank. Fill it in, or delete the row.")
         return self._table.error(
             row,

@@ -32,8 +32,8 @@ _PERSONAL = re.compile(
 )
 _PEOPLE = {"patient", "person", "subject", "participant", "customer", "client", "employee"}
 
-# What R, Excel and databases write for a missing number.
-_MISSING = ", ".join(map(literal, ["NA", "#N/A", "NULL", "\\N"]))
+# What people, R, pandas, Excel and databases write for a missing value.
+_MISSING = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N")
 
 
 class Survey:
@@ -44,21 +44,17 @@ class Survey:
         self._cells = cells = read_cells(connect(), path, label)
         self.rows = cells.rows
         self._names = {column: name for column, name in cells.names.items() if name}
-        for name in self._names.values():
-            if [*map(fold, self._names.values())].count(fold(name)) > 1:
-                raise StorageError(f"{label} has several columns named {name!r}. Rename them.")
         self._numbers = NumberReader(cells).read(list(self._names))
-        stained = [
-            column
-            for column, values in self._numbers.items()
-            if isinstance(values, Obstacle) and self._mostly_numbers(column)
-        ]
-        for column in stained:
-            cells.database.execute(
-                f"UPDATE cells SET {column} = NULL WHERE {column} IN ({_MISSING})"
-            )
-        self._numbers |= NumberReader(cells).read(stained)
-        self._stained = set(stained)
+        cleared = [x for x in self._names if self._has_text(x) and self._clear_missing(x)]
+        self._numbers |= NumberReader(cells).read(cleared)
+        # The columns of numbers with some text among them.
+        self._stained = {x for x in self._names if self._has_text(x) and self._mostly_numbers(x)}
+        if cells.header_line:
+            self._check_header(cells.header_line)
+        self._columns: dict[str, str] = {}
+        for column, name in self._names.items():
+            if self._columns.setdefault(fold(name), column) != column:
+                raise StorageError(f"{label} has several columns named {name!r}. Rename them.")
 
     def error(self, row: int, name: str, reason: str) -> StorageError:
         """An error that points at one cell."""
@@ -87,13 +83,45 @@ class Survey:
     def _find(self, name: str) -> str:
         if not fold(name):
             raise StorageError(f"The query for {self.label} lacks a column's name. Give it one.")
-        return choose(self._cells, [name], False, self.label)[0]
+        return self._columns.get(fold(name)) or choose(self._cells, [name], False, self.label)[0]
+
+    def _has_text(self, column: str) -> bool:
+        return isinstance(self._numbers[column], Obstacle)
+
+    def _clear_missing(self, column: str) -> bool:
+        """Make blanks of the words for a missing value, and say whether there were any."""
+        words = ", ".join(map(literal, _MISSING))
+        update = f"UPDATE cells SET {column} = NULL WHERE {column}::VARCHAR IN ({words})"
+        return self._cells.database.execute(update).fetchall() != [(0,)]
+
+    def _check_header(self, line: int) -> None:
+        """Refuse to publish, as the columns' names, what seems to be the first row of data."""
+        for column, name in self._names.items():
+            # No row of data has a word above a column of numbers.
+            word = name not in _MISSING and name.lower() not in ("true", "false")
+            if word and any(map(str.isalpha, name)) and self._has_numbers(column):
+                return
+        for column, name in self._names.items():
+            # A date, or an id such as P001, is like the others but for its digits.
+            shape, own = (
+                f"regexp_replace(lower({x}), '[0-9]+', '0', 'g')" for x in (column, literal(name))
+            )
+            if found := self._cells.first(column, f"{shape} = {own}"):
+                raise StorageError(
+                    f"{self.label}, line {line} should name the columns, but its {name!r} is like "
+                    f"the {found[1]!r} on {self.locate(found[0])}. Put a row above the data that "
+                    "names every column. If these are the names, rename that column."
+                )
+
+    def _has_numbers(self, column: str) -> bool:
+        values = self._numbers[column]
+        return column in self._stained if isinstance(values, Obstacle) else bool(values.count())
 
     def _mostly_numbers(self, column: str) -> bool:
         text = f"{column}::VARCHAR"
         [(numbers, filled)] = self._cells.database.execute(
-            f"SELECT count(*) FILTER ({fits(text, '.')} OR {fits(text, ',')}), count(*) "
-            f"FROM cells WHERE {text} NOT IN ({_MISSING})"
+            f"SELECT count(*) FILTER ({fits(text, '.')} OR {fits(text, ',')}), count({column}) "
+            "FROM cells"
         ).fetchall()
         return 2 * numbers >= filled
 
@@ -108,11 +136,14 @@ class Survey:
                 "categories": categories,
             }
         if isinstance(values, Obstacle):
-            return {"name": name, "type": "number", "categories": []}
+            # With its codes known, a run gets as far as the owner's message about the bad cell.
+            query = f"SELECT TRY_CAST({column} AS DOUBLE) AS x FROM cells"
+            values = np.ma.asarray(self._cells.database.execute(query).fetchnumpy()["x"])
         filled = values.compressed()
         filled = filled[~np.isnan(filled)]
         categories = [] if _is_personal(name) else _common_numbers(filled)
-        return {"name": name, "type": "number" if filled.size else "text", "categories": categories}
+        kind = "number" if filled.size or column in self._stained else "text"
+        return {"name": name, "type": kind, "categories": categories}
 
     def _common_texts(self, column: str) -> list[str]:
         # Several spellings may stand for one category.
@@ -130,9 +161,18 @@ class Survey:
         return [] if prose else sorted(common, key=fold)
 
 
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def is_id(name: str) -> bool:
+    """Whether a heading suggests a column of ids."""
+    words = _words(name)
+    return " ".join(words) in _PEOPLE or words[-1:] in (["id"], ["mrn"], ["ssn"])
+
+
 def _is_personal(name: str) -> bool:
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return " ".join(words) in _PEOPLE or any(map(_PERSONAL.fullmatch, words))
+    return is_id(name) or any(map(_PERSONAL.fullmatch, _words(name)))
 
 
 def _common(counts: dict[Any, int]) -> list[Any]:

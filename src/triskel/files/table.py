@@ -115,9 +115,9 @@ def _check_header(cells: Cells, wanted: Sequence[str], label: str) -> None:
     if number := next(filter(is_number, cells.names.values()), None):
         raise StorageError(
             f"{label}, line {cells.header_line} should name the columns, but holds {number}. "
-            "Put a row above the data that names every column. If these are the names, ask for "
-            "them with `columns=[...]`. If the file is one column with decimal commas, save it "
-            "with decimal points."
+            "Put a row above the data that names every column. If these are the names, add a "
+            "letter to those that are numbers, or in `load` ask for them with `columns=[...]`. If "
+            "the file is one column with decimal commas, save it with decimal points."
         )
 
 
