@@ -26,9 +26,12 @@ def tables(tmp_path):
     return make
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def patients():
-    """Columns in the millions and in thousandths, a category, blanks, and three targets."""
+    """Columns in the millions and in thousandths, a category, blanks, and three targets.
+
+    All tests share it, so none may change it.
+    """
     random, rows = np.random.default_rng(0), 240
     z = random.normal(size=(rows, 3))
     smoker = random.choice(["never", "former", "current"], rows)

@@ -1,9 +1,10 @@
-"""The commands, on worker processes."""
+"""The commands, in this process and on workers."""
 
 import json
 import re
 import shlex
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 from soak_deployment import PARTIES, Deployment
 
+import triskel as tk
 from triskel.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -35,15 +37,25 @@ def triskel(capsys, monkeypatch, tmp_path):
     return run
 
 
-def test_the_manuals_commands(triskel, tmp_path):
+def test_the_manuals_commands(triskel, monkeypatch, tmp_path):
+    # The test of the manual's Python does the same work on local workers.
+    monkeypatch.setattr(
+        tk, "local_cluster", lambda _, storage: nullcontext(tk.LocalRuntime(storage))
+    )
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
     manual = (ROOT / "docs" / "tables.md").read_text().replace("\\\n", "")
     describe, train, predict = re.findall("^triskel (.*)", manual, re.MULTILINE)[:3]
     table = pd.read_csv("clinic.csv").merge(pd.read_csv("lab.csv"))
 
     summary = json.loads(triskel(describe + " --json"))
-    expected = table.groupby("outcome")[summary["columns"]].mean()
-    np.testing.assert_allclose(summary["mean"], expected, rtol=1e-6)
+    groups = table.groupby("outcome")[summary["columns"]]
+    np.testing.assert_allclose(summary["mean"], groups.mean(), rtol=1e-6)
+    np.testing.assert_allclose(summary["std"], groups.std(), rtol=1e-6)
+    np.testing.assert_allclose(np.concatenate(summary["correlation"]), groups.corr(), atol=1e-6)
+    for (_, group), histograms in zip(groups, summary["histogram"], strict=True):
+        for name, edges, bins in zip(group, summary["edges"], histograms, strict=True):
+            counts = np.histogram(group[name], [-np.inf, *edges, np.inf])[0]
+            assert bins == [count if count >= 10 else None for count in counts]
 
     printed = triskel(train)
     assert "worst_radius" in printed
@@ -66,6 +78,8 @@ def test_mistakes_that_need_no_workers(triskel, tmp_path):
     assert "`holdout` is a number from 0 to 0.9" in triskel(f"{train} --holdout 20", 1)
     assert "would overwrite" in triskel(f"predict {BOTH} --model lab=m.onnx --out lab.csv", 1)
     assert "OWNER=FILE" in triskel("describe --data clinic.csv", 1)
+    assert "Did you mean 'clinic'?" in triskel(f"{train} --to clinc", 1)
+    assert "leave out `--task`" in triskel(f"{train} --task classify", 1)
     assert "Say who learns" in triskel("describe --data a=a.csv --data b=b.csv", 1)
 
 
@@ -93,8 +107,8 @@ def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(triskel,
         assert "which ids matched" not in shown["lab"]
 
         predict = f"predict {remote} --model clinic=m.secret --join inner --out scores.csv"
-        assert "clinic learns which ids matched" in triskel(f"{predict} --inspect")
-        triskel(f"{predict} --save-program predict.tk")
+        told = triskel(f"{predict} --inspect --save-program predict.tk")
+        assert "clinic learns which ids matched" in told
         assert "clinic learns which ids matched" in triskel("inspect predict.tk")
         approved(predict)
         assert "clinic learns which ids matched" in shown["lab"]

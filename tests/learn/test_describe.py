@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +8,7 @@ import pytest
 import triskel as tk
 from triskel.learn._session import open_session, trace
 from triskel.learn._statistics import Statistics
+from triskel.learn._summary import to_plain
 
 
 def hidden(counts, least):
@@ -46,9 +50,9 @@ def test_matches_pandas(layout, by, tables, patients):
             table[30:200],
         ),
     }[layout]
-    ours = tk.learn.describe(
-        tables(*parts, shares=bool(by) and layout != "inner", **options), by=by, to="a", min_count=4
-    )
+    # The test of the manual's commands describes stacked tables on shares.
+    data = tables(*parts, shares=bool(by) and layout == "lined up", **options)
+    ours = tk.learn.describe(data, by=by, to="a", min_count=4)
     assert set(ours.columns) == {"income", "dose", "age", "cost", "grade", "constant"}
     assert list(ours.categories["smoker"]) == ["current", "former", "never"]
     assert_matches_pandas(ours, rows, 4)
@@ -80,13 +84,37 @@ def test_nothing_that_the_recipient_gets_depends_on_a_suppressed_group(tables, p
     assert "site = small: too few rows to show" in str(summary)
 
 
+def test_codes_get_a_bin_each(tables):
+    table = pd.DataFrame({"rare": np.arange(400) < 12, "half": np.arange(400) % 2})
+    ours = tk.learn.describe(tables(table))
+    bins = [line.split() for line in str(ours).splitlines() if "under" in line]
+    assert [(words[0], words[-1]) for words in bins] == [
+        ("0", "388"), ("1", "12"), ("0", "200"), ("1", "200")
+    ]  # fmt: skip
+
+
+def test_the_json_of_version_1_is_still_written(tables):
+    """The file is never rewritten. The notes are prose, which may change."""
+    rows = (f"{'uv'[i >= 24]},{i % 2 * (i > 1)},{i + 1},{'pq'[i % 3 > 0]}\n" for i in range(36))
+    written = to_plain(tk.learn.describe(tables("site,ill,x,kind\n" + "".join(rows)), by="site"))
+    golden = (Path(__file__).parent / "data" / "summary_v1.json").read_text()
+    ours, theirs = (
+        json.loads(text, parse_float=lambda x: f"{float(x):z.5f}")
+        for text in (json.dumps(written), golden)
+    )
+    assert {type(note) for note in ours["notes"]} == {str}
+    assert ours | {"notes": []} == theirs
+
+
 def test_a_table_of_categories_alone(tables, patients):
-    ours = tk.learn.describe(tables(patients[["smoker", "ill"]]), by="ill")
+    table = patients[["smoker", "ill"]].assign(smoker=patients["smoker"][30:])
+    ours = tk.learn.describe(tables(table.to_csv(index=False, na_rep="NA")), by="ill")
     assert ours.columns == ()
-    assert_matches_pandas(ours, patients)
+    assert list(ours.categories["smoker"]) == ["current", "former", "never"]
+    assert_matches_pandas(ours, table)
 
 
 def test_only_categories_make_groups(tables, patients):
     for by in ("id", "income"):
         with pytest.raises(tk.ArgumentError, match="cannot split the rows into groups"):
-            tk.learn.describe(tables(patients), by=by)
+            tk.learn.describe(tables(patients[["id", "income"]]), by=by)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from rehearsing import Rehearsing
 
 import triskel as tk
 from triskel.compiler.disclosure import disclosures
@@ -63,12 +64,42 @@ def test_the_program_does_not_depend_on_private_values(tables, patients):
             return trace(Training(session, "ill", Recipe("mlp", holdout=0.2), "m.onnx"))
 
     other = patients.assign(income=patients["income"] * 1e3, age=patients["dose"])
-    assert digest(program(patients)) == digest(program(other))
-    events = disclosures(program(patients)).events
+    first = program(patients)
+    assert digest(first) == digest(program(other))
+    events = disclosures(first).events
     assert {event.hosts for event in events if event.kind == "reveal"} == {("a",)}
     assert not [event for event in events if event.kind == "send"]
     [published] = [event for event in events if event.kind == "publish"]
     assert "how many" in published.what
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Ann Lee,F,asthma\nBo Ek,M,gout\nCy Ode,F,flu\n",
+        "P001,Ann Lee\nP002,Bo Ek\n",
+        "Ann Lee,1961-03-04,NA\nBo Ek,1970-11-30,61.5\n",
+    ],
+)
+def test_a_first_row_of_data_is_not_published_as_names(text, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(tk.StorageError, match="line 1 should name the columns") as e:
+        FolderStorage(tmp_path).describe("t.csv")
+    assert not e.value.public
+
+
+def test_a_name_may_be_among_its_values_beside_a_column_of_numbers(tmp_path):
+    (tmp_path / "t.csv").write_text("Smoker,age\nsmoker,61\nnever,47\n")
+    assert FolderStorage(tmp_path).describe("t.csv")["rows"] == 2
+
+
+def test_a_bad_cell_is_named_to_its_owner_alone(tables, patients):
+    table = patients[["id", "dose", "grade"]].astype(object)
+    table.loc[5, "grade"] = "two"
+    with pytest.raises(tk.StorageError, match=r"b.csv, line 7, column 'grade': 'two' is not") as e:
+        data = tables(table[150:], table[:150], id="id")
+        tk.learn.LogisticRegression().fit(data, "grade", to="a")
+    assert not e.value.public
 
 
 @pytest.mark.parametrize(
@@ -83,26 +114,31 @@ def test_the_program_does_not_depend_on_private_values(tables, patients):
         ("cost", "NA", "the cell is blank"),
     ],
 )
-def test_a_bad_cell_is_named_to_its_owner_alone(column, value, message, tables, patients):
-    table = patients.astype(object)
+def test_each_kind_of_bad_cell(column, value, message, tables, patients):
+    table = patients[["id", "dose", "cost"]][:20].astype(object)
     table.loc[5, column] = value
-    with pytest.raises(tk.StorageError, match=f"b.csv, line 7, column '{column}': {message}") as e:
-        fit(tables(patients[100:], table[:100], id="id"))
+    with pytest.raises(tk.StorageError, match=f"a.csv, line 7, column '{column}': {message}") as e:
+        fit(tables(table, id="id"))
     assert not e.value.public
 
 
 def test_other_bad_columns(tables, patients):
+    table = patients[["dose", "cost"]]
     with pytest.raises(tk.StorageError, match=r"line 2, column 'cost': every row has '3'"):
-        fit(tables(patients.assign(cost=3)))
+        fit(tables(table.assign(cost=3)))
     with pytest.raises(tk.RunError, match="'cost' is the same in every row"):
-        fit(tables(patients.assign(cost=3), patients.assign(cost=3)))
+        fit(tables(table.assign(cost=3), table.assign(cost=3)))
     with pytest.raises(tk.StorageError, match=r"column 'dose': the values vary by less than"):
-        fit(tables(patients.assign(dose=patients["dose"] / 1e9)))
+        fit(tables(table.assign(dose=table["dose"] / 1e9)))
     with pytest.raises(tk.StorageError, match=r"line 2, column 'x': '1,234' is ambiguous"):
         fit(tables("x;cost\n" + "".join(f"{row + 1},234;{row}\n" for row in range(9))))
-    typo = patients.assign(ill=["maybe", *patients["ill"][1:]])
+    typo = patients[["dose"]].assign(ill=["maybe", *patients["ill"][1:]])
     with pytest.raises(tk.StorageError, match=r"line 2, column 'ill': 'maybe' is not one of"):
         tk.learn.LogisticRegression().fit(tables(typo), "ill")
+    # R writes NA for a missing outcome, which is no class however often it comes.
+    gaps = patients[["dose"]].assign(ill=["NA"] * 20 + [*patients["ill"][20:]])
+    with pytest.raises(tk.StorageError, match=r"line 2, column 'ill': the cell is blank"):
+        tk.learn.LogisticRegression().fit(tables(gaps), "ill")
 
 
 @pytest.mark.parametrize(
@@ -144,10 +180,21 @@ def test_ids_that_do_not_match(tables, patients, tmp_path):
 
 
 def test_ids_match_as_other_programs_spell_them(tables, patients):
-    left, right = patients[["income"]].assign(id=range(240)), patients[["cost"]]
-    expected = fit(tables(left, right.assign(id=range(240)), id="id")).coef_
-    for ids in ([f"{row:05}" for row in range(240)], np.arange(240.0)):
-        assert fit(tables(left, right.assign(ID=ids), id="id")).coef_ == pytest.approx(expected)
+    left = patients[["income"]].assign(id=range(240))
+    dose = patients[["dose"]].assign(ID=[f"{row:05}" for row in range(240)])
+    cost = patients[["cost"]].assign(Id=np.arange(240.0))
+    expected = np.linalg.lstsq(
+        np.c_[left["income"] / 1e6, dose["dose"] * 1e3, np.ones(240)], cost["cost"], rcond=None
+    )[0]
+    ours = fit(tables(left, dose[::-1], cost, id="id"))
+    assert ours.coef_ == pytest.approx(expected[:2] * [1e-6, 1e3])
+
+
+def test_ids_that_are_taken_for_numbers_are_pointed_out(tables, patients):
+    with open_session(tables(patients.assign(id=range(240))), "a") as session:
+        assert "Took 'id' for quantities" in str(
+            Training(session, "cost", Recipe("linear"), None).notes()
+        )
 
 
 def _title_and_gaps(text):
@@ -163,10 +210,16 @@ RESAVED = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean():
+    files = {"a": "clinic.csv", "b": "lab.csv"}
+    runtime = Rehearsing(dict.fromkeys("abc", SAMPLES))
+    return fit(tk.learn.Tables(files, id="patient", runtime=runtime), "area")
+
+
 @pytest.mark.parametrize("form", [*RESAVED, ".tsv", ".xlsx", ".parquet"])
-def test_the_samples_as_people_save_them(form, tables, tmp_path):
+def test_the_samples_as_people_save_them(form, clean, tables, tmp_path):
     clinic, lab = ((SAMPLES / name).read_text() for name in ("clinic.csv", "lab.csv"))
-    expected = fit(tables(clinic, lab, id="patient"), "area")
     data = tables(RESAVED.get(form, str)(clinic), lab, id="patient")
     if form not in RESAVED:
         frame, path = pd.read_csv(SAMPLES / "clinic.csv"), tmp_path / f"a{form}"
@@ -176,11 +229,11 @@ def test_the_samples_as_people_save_them(form, tables, tmp_path):
             ".parquet": lambda: frame.to_parquet(path),
         }[form]()
         data.files["a"] = path.name
-    np.testing.assert_allclose(fit(data, "area").coef_, expected.coef_, rtol=1e-7)
+    np.testing.assert_allclose(fit(data, "area").coef_, clean.coef_, rtol=1e-7)
 
 
 def test_a_workbook_names_its_rows(tables, patients, tmp_path):
-    table = patients.astype(object)
+    table = patients[["dose", "cost"]][:20].astype(object)
     table.loc[5, "dose"] = "high"
     table.to_excel(tmp_path / "a.xlsx", index=False, startrow=2)
     data = tables("")

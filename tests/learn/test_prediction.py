@@ -8,21 +8,32 @@ import onnxruntime
 import pandas as pd
 import pytest
 import skl2onnx
+from rehearsing import Rehearsing
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 
 import triskel as tk
 from triskel.files import learned, read_table
+from triskel.files.results import write_columns
+from triskel.learn._prediction import open_prediction
+from triskel.learn._session import trace
 
 GOLDEN = Path(__file__).parent / "data"
 INPUTS = ["income", "smoker", "dose", "age"]
 
 
+@pytest.fixture(scope="module")
+def trained(patients, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("training")
+    patients[[*INPUTS, "ill"]].to_csv(folder / "a.csv", index=False)
+    data = tk.learn.Tables({"a": "a.csv"}, runtime=Rehearsing(dict.fromkeys("abc", folder)))
+    return tk.learn.LogisticRegression(epochs=6).fit(data, "ill")
+
+
 @pytest.fixture
-def model(tables, patients, tmp_path):
-    model = tk.learn.LogisticRegression(epochs=6).fit(tables(patients[[*INPUTS, "ill"]]), "ill")
-    model.save(tmp_path / "model.onnx")
-    return model
+def model(trained, tmp_path):
+    trained.save(tmp_path / "model.onnx")
+    return trained
 
 
 def test_columns_match_by_name_and_scores_match_onnxruntime(model, tables, patients, tmp_path):
@@ -47,6 +58,16 @@ def test_an_outsider_gets_matched_ids_in_no_owners_order(model, tables, patients
     assert ours["id"].tolist() == patients["id"][:50].tolist()
 
 
+def test_an_inner_join_tells_nobody_a_rows_place_in_anothers_file(model, tables, patients):
+    left, right = patients[["id", "dose", "income"]][:9][::-1], patients[["id", "age", "smoker"]]
+    data = tables(left[:5], left[5:], right[1:8], id="id", join="inner")
+    with open_prediction(data, ("a", "model.onnx"), "b", None) as plan:
+        shown = data.runtime.evaluate_computation(trace(plan))
+    # Its own rows come in its own order, and the others by id.
+    assert plan.scores(shown)["id"].tolist() == [f"P00{i}" for i in (3, 2, 1, 4, 5, 6, 7)]
+    assert sorted(shown["scores 1"]) == [5, 6, 7, 9, 9, 9, 9]
+
+
 def test_rows_with_no_ids_are_numbered(model, tables, patients):
     ours = tk.learn.predict(tables(patients[:2], patients[2:3]), ("a", "model.onnx"), to="a")
     assert list(zip(ours["owner"], ours["row"], strict=True)) == [("a", 1), ("a", 2), ("b", 1)]
@@ -55,7 +76,8 @@ def test_rows_with_no_ids_are_numbered(model, tables, patients):
 def test_a_secret_model_reaches_nobody_and_predicts_alike(model, tables, patients, tmp_path):
     table = patients[[*INPUTS, "ill"]]
     secret = tk.learn.LogisticRegression(epochs=6)
-    data = tables(table[:100], table[100:], shares=True, helpers=["c"])
+    parts = patients[["id", "income", "smoker"]], patients[["id", "dose", "age", "ill"]]
+    data = tables(*parts, id="id", shares=True, helpers=["c"])
     secret.fit(data, "ill", to="d", out="m.secret")
     assert not hasattr(secret, "coef_")
     assert "Log odds" not in str(secret.summary_)
@@ -65,17 +87,18 @@ def test_a_secret_model_reaches_nobody_and_predicts_alike(model, tables, patient
     np.testing.assert_allclose(found, model.predict_proba(tables(table)), atol=1e-4)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".parquet"])
-def test_ids_stay_text(suffix, model, tables, patients, tmp_path):
+def test_ids_stay_text(model, tables, patients, tmp_path):
     ids = ["=1+1", "@SUM(A1)", "+cmd", "007", "x;=2", "Zoë 李", "f" * 64]
     data = tables(patients[:7].assign(id=ids), id="id", shares=True)
-    tk.learn.predict(data, ("a", "model.onnx"), out="scores" + suffix)
-    path = tmp_path / f"scores{suffix}"
-    if suffix in (".csv", ".tsv"):
-        rows = csv.reader(path.read_text("utf-8").splitlines(), delimiter=",\t"[suffix == ".tsv"])
+    tk.learn.predict(data, ("a", "model.onnx"), out="scores.xlsx")
+    scores = {x.name: x.values.data for x in read_table(tmp_path / "scores.xlsx").columns}
+    assert scores["id"].tolist() == ids
+    for name in ("scores.csv", "scores.tsv", "scores.parquet"):
+        write_columns(tmp_path / name, scores, name)
+    assert read_table(tmp_path / "scores.parquet").columns[0].values.tolist() == ids
+    for name, separator in (("scores.csv", ","), ("scores.tsv", "\t")):
+        rows = csv.reader((tmp_path / name).read_text("utf-8").splitlines(), delimiter=separator)
         assert [row[0] for row in rows][1:] == ["'" + text for text in ids[:3]] + ids[3:]
-    else:
-        assert read_table(path).columns[0].values.tolist() == ids
 
 
 def test_a_value_that_could_overflow_is_refused(model, tables, patients):

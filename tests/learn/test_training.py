@@ -44,7 +44,7 @@ def layouts(table, target):
     return {
         "one owner": ([table], {}, table),
         "four stacked": ([ordered[i : i + 60] for i in range(0, 240, 60)], {}, table),
-        "lined up": ([left, right], {"id": "id"}, table),
+        "lined up": ([right, left], {"id": "id"}, table),
         "both": ([left[:100], right, left[100:]], {"id": "id"}, table),
         "inner": ([left[:200], right[:170]], {"id": "id", "join": "inner"}, table[70:200]),
     }
@@ -53,7 +53,7 @@ def layouts(table, target):
 @pytest.mark.parametrize("layout", ["one owner", "four stacked", "lined up", "both", "inner"])
 def test_least_squares_is_the_same_however_the_table_is_split(layout, tables, patients):
     parts, options, rows = layouts(patients, "cost")[layout]
-    data = tables(*parts, shares=layout in ("lined up", "inner"), **options)
+    data = tables(*parts, shares=layout == "lined up", **options)
     ours = tk.learn.LinearRegression().fit(data, "cost", to="a")
     assert_same_coefficients(ours, rows, "cost", linear_model.LinearRegression(), 1e-7)
     assert ours.summary_.rows == len(rows)
@@ -66,7 +66,7 @@ def test_least_squares_is_the_same_however_the_table_is_split(layout, tables, pa
 )
 def test_logistic_has_scikit_learns_penalty(layout, target, tables, patients):
     parts, options, rows = layouts(patients, target)[layout]
-    ours = tk.learn.LogisticRegression(l2=4, epochs=8)
+    ours = tk.learn.LogisticRegression(l2=4, epochs=6)
     ours.fit(tables(*parts, **options), target.upper(), to="e")
     assert ours.classes_.tolist() == sorted(set(rows[target]))
     assert_same_coefficients(ours, rows, target, exact_logistic(C=1 / 4), 1e-3)
@@ -151,6 +151,17 @@ def test_held_out_scores(target, tables, patients):
     assert ours.metrics_ == pytest.approx(expected, abs=1e-6)
 
 
+def test_tied_scores_count_half_in_the_auc(tables, patients):
+    table = patients[["smoker", "ill"]]
+    held = table.iloc[np.arange(60) * stride(240) % 240]
+    ours = tk.learn.LogisticRegression(epochs=4, holdout=0.25)
+    ours.fit(tables(table[:100], table[100:]), "ill", to="a")
+    scores = held["smoker"].map(
+        {"current": 0, "former": ours.coef_[0, 0], "never": ours.coef_[0, 1]}
+    )
+    assert ours.metrics_["auc"] == pytest.approx(metrics.roc_auc_score(held["ill"], scores))
+
+
 def test_an_inner_join_holds_out_a_share_of_the_rows_that_match(tables, patients):
     table = patients.assign(cost=patients["dose"] * 7 + patients["income"] / 1e9)
     parts, options, _ = layouts(table, "cost")["inner"]
@@ -190,7 +201,8 @@ def test_a_class_too_rare_to_publish(tables, patients):
     named = tables(table.assign(y=np.where(table["y"], "case", "control")))
     with pytest.raises(tk.ArgumentError, match="name them with `--classes`"):
         tk.learn.LogisticRegression().fit(named, "y")
-    again = tk.learn.LogisticRegression(classes=["control", "case"]).fit(named, "y")
+    again = tk.learn.LogisticRegression(classes=np.array(["control", "case"]))
+    again.fit(named, "y")
     np.testing.assert_allclose(again.coef_, ours.coef_, rtol=1e-2)
 
 
@@ -199,6 +211,11 @@ def test_scikit_learns_habits(tables):
     assert base.clone(model).set_params(epochs=2).get_params() == model.get_params() | {"epochs": 2}
     with pytest.raises(tk.ArgumentError, match="Call `fit` first"):
         model.predict(tables("x\n1\n"))
+    assert not hasattr(model, "coef_")
+    with pytest.raises(tk.TriskelError, match="`target` is the name of one column"):
+        model.fit(tables("x\n1\n"), pd.Series([0, 1]))
+    with pytest.raises(tk.TriskelError, match="`by` is the name of one column"):
+        tk.learn.describe(tables("x\n1\n"), by=["x"])
     for bad in ({"l2": -1}, {"l2": np.nan}, {"epochs": 1.5}, {"holdout": 20}):
         with pytest.raises(tk.ArgumentError, match=f"`{next(iter(bad))}` is a"):
             tk.learn.LogisticRegression(**bad).fit(tables("x\n1\n"), "x")

@@ -1,8 +1,7 @@
 """`triskel describe`: statistics of several owners' tables together."""
 
 import json
-import math
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -29,6 +28,7 @@ def command(
     """Show counts, means, deviations, histograms and correlations across owners' tables."""
     from triskel.learn._session import open_session
     from triskel.learn._statistics import Statistics
+    from triskel.learn._summary import to_plain
 
     with (
         tables.open_tables(data, row_id, join, exclude, cluster, key, helper) as given,
@@ -37,16 +37,6 @@ def command(
         plan = Statistics(session, by, min_count)
         summary = plan.summary(tables.carry_out(plan, "describe", inspect, save_program))
     if as_json:
-        typer.echo(json.dumps(_plain(vars(summary))))
+        typer.echo(json.dumps(to_plain(summary)))
     else:
         tables.say(summary)
-
-
-def _plain(value: Any) -> Any:
-    """Lists for arrays, and None for NaN."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and math.isnan(value) else value

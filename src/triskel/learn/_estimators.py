@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from triskel.learn._prediction import Fitted, open_prediction
 from triskel.learn._session import open_session, received, trace
 from triskel.learn._statistics import Statistics
 from triskel.learn._summary import Summary
-from triskel.learn._tables import FilePath, Tables
+from triskel.learn._tables import FilePath, Tables, check_name
 from triskel.learn._training import Recipe, Training, is_secret
 from triskel.runtime.exchange import Progress
 from triskel.runtime.storage import FolderStorage
@@ -34,6 +35,8 @@ def describe(
         to: The host that learns the result. It may be left out if there is one owner.
         min_count: A figure from fewer rows is suppressed on shares, so nobody learns it.
     """
+    if by is not None:
+        check_name(by, "by", "column")
     with open_session(tables, to) as session:
         plan = Statistics(session, by, min_count)
         return plan.summary(session.runtime.evaluate_computation(trace(plan)))
@@ -57,11 +60,22 @@ def predict(
     Returns:
         The columns by name: the ids, "prediction", and any "probability_" of each class.
     """
-    if not (isinstance(model, tuple) and isinstance(model[0], str) and len(model) in (2, 3)):
-        raise ArgumentTypeError('Give the model with its owner, as in ("clinic", "model.onnx").')
+    match model:
+        case (str(owner), str() | os.PathLike() as path):
+            return _predict(tables, (owner, path), to, out)
+    raise ArgumentTypeError('Give the model with its owner, as in ("clinic", "model.onnx").')
+
+
+def _predict(
+    tables: Tables, model: tuple[str, FilePath] | Fitted, to: str | None, out: FilePath | None
+) -> dict[str, np.ndarray] | None:
     with open_prediction(tables, model, to, out) as plan:
         shown = plan.session.runtime.evaluate_computation(trace(plan), plan.arguments)
     return plan.scores(received(plan.session, shown, "rows")) if out is None else None
+
+
+class _Unknown(ArgumentError, AttributeError):
+    """Something that the recipient has not learnt. `hasattr` is false for it."""
 
 
 class _Estimator:
@@ -69,8 +83,6 @@ class _Estimator:
 
     _model: str
     _classifies: bool
-    coef_: np.ndarray
-    intercept_: Any
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -105,21 +117,16 @@ class _Estimator:
             progress: Called now and then with the steps that are done, and the steps in all.
         """
         recipe = Recipe(self._model, classifies=self._classifies, **self.get_params())
+        check_name(target, "target", "column")
         is_secret(out)
         with open_session(tables, to, out=out) as session:
             plan = Training(session, target, recipe, out)
             shown = session.runtime.evaluate_computation(trace(plan), progress=progress)
         fit = Fit.of(plan, received(session, shown, "rows"))
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
         self._fit, self._to, self._out = fit, session.to, out
         self.summary_, self.metrics_ = fit, fit.metrics
         self.feature_names_in_ = np.array(fit.card.inputs, object)
         self.n_features_in_ = len(fit.card.inputs)
-        if self._classifies:
-            self.classes_ = np.array(fit.card.classes)
-        if (raw := fit.coefficients()) is not None:
-            self.coef_, self.intercept_ = raw if self._classifies else (raw[0][0], raw[1][0])
         if fit.warning:
             warnings.warn(fit.warning, stacklevel=2)
         return self
@@ -142,7 +149,7 @@ class _Estimator:
 
     def _fitted(self) -> Fit:
         if not hasattr(self, "_fit"):
-            raise ArgumentError(f"This {type(self).__name__} is not trained. Call `fit` first.")
+            raise _Unknown(f"This {type(self).__name__} is not trained. Call `fit` first.")
         return self._fit
 
     def _scores(self, tables: Tables, to: str | None) -> Mapping[str, np.ndarray]:
@@ -152,11 +159,16 @@ class _Estimator:
             model: Any = (self._to, self._out)
         else:
             model = Fitted(self._to, fit.card, fit.vector)
-        return predict(tables, model, to=to or self._to) or {}
+        return _predict(tables, model, to or self._to, None) or {}
 
 
 class _Classifier(_Estimator):
     _classifies = True
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The target's values, in the order of the probabilities."""
+        return np.array(self._fitted().card.classes)
 
     def predict_proba(self, tables: Tables, *, to: str | None = None) -> np.ndarray:
         """As `predict`, the probability of each of `classes_`: (rows, classes)."""
@@ -164,7 +176,25 @@ class _Classifier(_Estimator):
         return np.column_stack(columns[-len(self.classes_) :])
 
 
-class LinearRegression(_Estimator):
+class _Linear(_Estimator):
+    @property
+    def coef_(self) -> np.ndarray:
+        """The weight of each of `feature_names_in_`, in its own unit, shaped as in scikit-learn."""
+        return self._coefficients()[0]
+
+    @property
+    def intercept_(self) -> Any:
+        """A number, or for a classifier one for each row of `coef_`."""
+        return self._coefficients()[1]
+
+    def _coefficients(self) -> tuple[np.ndarray, Any]:
+        raw = self._fitted().coefficients()
+        if raw is None:
+            raise _Unknown("This model is secret. To see it, train it with an .onnx file as `out`.")
+        return raw if self._classifies else (raw[0][0], raw[1][0])
+
+
+class LinearRegression(_Linear):
     """Ordinary least squares, or with `l2` ridge regression.
 
     Args:
@@ -178,7 +208,7 @@ class LinearRegression(_Estimator):
         self.l2, self.holdout = l2, holdout
 
 
-class LogisticRegression(_Classifier):
+class LogisticRegression(_Linear, _Classifier):
     """Logistic regression on two classes or more, by Newton's method.
 
     Args:

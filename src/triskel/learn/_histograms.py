@@ -20,12 +20,16 @@ BINS = 10
 _LIMIT = 2.0**LARGEST
 
 
-def edges(count: Expression, mean: Expression, std: Expression) -> Expression:
-    """On a host: (columns, BINS - 1) round numbers about each mean, 0.6 deviations apart or so."""
+def edges(count: Expression, mean: Expression, std: Expression, least: np.ndarray) -> Expression:
+    """On a host: (columns, BINS - 1) round numbers about each mean, 0.6 deviations apart or so.
+
+    A column's are at least its `least` apart.
+    """
     weight = tk.relu(count) / tk.maximum(tk.relu(count).sum(0), 1)
     centre = (weight * mean).sum(0)
     spread = tk.sqrt((weight * (std * std + (mean - centre) ** 2)).sum(0))
-    digits = tk.log(tk.where(spread > 1e-10, 0.6 * spread, 1))[:, None] / math.log(10)
+    width = tk.maximum(tk.where(spread > 1e-10, 0.6 * spread, 1), least)
+    digits = tk.log(width)[:, None] / math.log(10)
     power = tk.floor(digits)
     lead = 10.0 ** (digits - power)
     lead = tk.where(lead < 1.4, 1.0, tk.where(lead < 3.2, 2.0, tk.where(lead < 7, 5.0, 10.0)))

@@ -3,9 +3,14 @@
 `live` is public, and false for the rows that are only padding.
 """
 
+import numpy as np
+
 import triskel as tk
 from triskel.language.expression import Expression
 from triskel.learn._session import WIDE, emit
+
+#: Scores within so many last-place units of each other are equal.
+_TIED = 64
 
 
 def measure(
@@ -25,10 +30,17 @@ def measure(
 
 
 def _auc(scores: Expression, positive: Expression, negative: Expression) -> Expression:
-    """The share of pairs in which the positive row scores higher. A tie goes either way."""
-    kinds = emit("sort_by", tk.cast(tk.stack([positive, negative]), tk.int64), scores)
-    won = tk.cast(kinds[0] @ kinds[1].cumsum(), WIDE)
-    pairs = tk.cast(kinds[0].sum() * kinds[1].sum(), WIDE)
+    """The share of pairs in which the positive row scores higher. A tie counts half.
+
+    Rounding leaves equal rows' scores a little apart. So the rows are sorted twice, with the
+    positive ones nudged up past any such gap, and nudged down.
+    """
+    gap = _TIED * 2.0 ** -(scores.dtype.fractional_precision or 0)
+    nudged = tk.where(positive, scores + np.array([[gap], [-gap]]), scores)
+    kinds = tk.cast(tk.stack([positive, negative]), tk.int64)
+    ranked = emit("sort_by", tk.stack([kinds, kinds], 1), nudged)
+    won = tk.cast(ranked[0].reshape(-1) @ ranked[1].cumsum(1).reshape(-1), WIDE)
+    pairs = tk.cast(2 * kinds[0].sum() * kinds[1].sum(), WIDE)
     return tk.where(pairs > 0, won / tk.maximum(pairs, 1), 2)
 
 

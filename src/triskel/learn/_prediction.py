@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -82,9 +82,7 @@ class Prediction:
         session, layout = self.session, self.layout
         theirs = [s for s in layout.stacks if session.to in [x.owner for x in s.sources]]
         leader = (theirs or layout.stacks)[0]
-        # After an inner join, a row's place in another owner's file would tell of the rest of it.
-        naming = {"position": [{"as": "position"}]} if theirs or not layout.inner else {}
-        naming["id"] = [{"name": layout.id or "", "as": "spelling"}]
+        naming = {"position": [{"as": "position"}], "id": [{"name": layout.id, "as": "spelling"}]}
         with session.joint:
             blocks = [
                 self._block(s, naming if s is leader and layout.id else {}) for s in layout.stacks
@@ -117,10 +115,21 @@ class Prediction:
         loaded = [_sharing.read(self.layout, source, **wanted) for source in stack.sources]
         parts = self.model.share([table["x"] for table in loaded])
         for name in naming:
-            matrices, start = [], 0
-            for table in loaded:
-                with table[name].placement:
-                    matrices.append(table[name] + start if name == "position" else table[name])
-                start += len(table[name])
+            matrices = [table[name] for table in loaded]
+            if name == "position":
+                matrices = list(self._positions(stack, matrices))
             parts[name] = _sharing.stacked(matrices, WIDE)
         return Block(parts, [table.get("hash") for table in loaded])
+
+    def _positions(self, stack: Stack, own: Sequence[Expression]) -> Iterator[Expression]:
+        """What orders the scores. Rows that it leaves level go by their ids."""
+        start = 0
+        for source, places in zip(stack.sources, own, strict=True):
+            with places.placement:
+                if self.layout.inner and source.owner != self.session.to:
+                    # A row's place, or even whose row it is, would tell of another owner's file.
+                    places = tk.full(places.shape, float(stack.rows))
+                else:
+                    places = places + start
+            yield places
+            start += source.rows

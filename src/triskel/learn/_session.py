@@ -15,13 +15,16 @@ from triskel.errors import ArgumentError, ArgumentTypeError, MissingKeyError, Re
 from triskel.graph.node import Graph
 from triskel.language.emit import Site
 from triskel.language.expression import Expression
-from triskel.learn._tables import FilePath, Source, Tables, listed
+from triskel.learn._tables import FilePath, Source, Tables, check_name, listed, suggestion
 
 if TYPE_CHECKING:
     from triskel.runtime.base import Runtime
 
 #: Holds raw values, their means and scales, and the small matrices of the solvers.
 WIDE = tk.fixed(44, 40)
+
+#: The hosts that make up the players of a local run.
+_SPARE = ("helper", "helper2", "helper3")
 
 
 def emit(op: str, *args: Expression, **attrs: Any) -> Expression:
@@ -126,7 +129,9 @@ def open_session(
         host = min(tables.files)
         raise ArgumentError(f"Say who learns the result: `--to {host}`, or in Python to={host!r}.")
     to = next(iter(tables.files)) if to is None else to
-    named = list(dict.fromkeys([*tables.files, *tables.helpers, *guests, to]))
+    check_name(to, "to", "host")
+    known = list(dict.fromkeys([*tables.files, *tables.helpers, *guests]))
+    named = list(dict.fromkeys([*known, to]))
     if tables.runtime is not None:
         if out is not None and PurePath(out) == PurePath(tables.files.get(to, "")):
             raise _overwrite(out)
@@ -134,6 +139,11 @@ def open_session(
         yield Session(tables, tables.runtime, players, to, None)
         return
 
+    if to not in (*known, _SPARE[0]):
+        raise ArgumentError(
+            f"The recipient {to!r} is none of the hosts, {listed(known)}.{suggestion(to, known)} "
+            "To add a host that has no table, name it with `--helper` too."
+        )
     paths = [_real(path) for path in (*tables.files.values(), *reads)]
     for path in paths:
         if not path.is_file():
@@ -163,7 +173,7 @@ def _players(
 ) -> tuple[str, ...]:
     """The first three of: the owners, the helpers, other hosts that take part, and spare ones."""
     if hosts is None:
-        spare: Collection[str] = ["helper", "helper2", "helper3"]
+        spare: Collection[str] = _SPARE
     elif unknown := [name for name in named if name not in hosts]:
         raise ArgumentError(f"The cluster has no host {unknown[0]!r}. It has {listed(hosts)}.")
     else:

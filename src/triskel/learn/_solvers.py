@@ -20,6 +20,8 @@ MAX_COEFFICIENT = 256
 _REFINEMENTS = 4
 _CONJUGATE_STEPS = 10
 
+_State = tuple[Expression, ...]
+
 
 def type_for(bound: float) -> DType:
     """The finest type of the 64-bit ring that holds twice `bound`, unless that is too coarse."""
@@ -86,16 +88,23 @@ def logistic(
         The `WIDE` weights, with a column for each of `y`, and whether they have converged.
     """
     penalty = l2 * _penalised(x.shape[1])[:, None]
+    # With many classes, the inverses only speed up conjugate gradients. They cost more than all
+    # the rest of a step, and do as well when they are two steps old.
+    reuse = next(n for n in (3, 2, 1) if steps % n == 0) if y.shape[1] > 1 else 1
 
-    def turn(_: Expression, state: tuple[Expression, ...]) -> tuple[Expression, ...]:
+    def chances(weights: Expression) -> Expression:
+        scores = x @ tk.cast(weights, x.dtype)
+        return tk.sigmoid(scores) if y.shape[1] == 1 else tk.softmax(scores)
+
+    def turn(state: _State, inverses: Expression | None = None) -> _State:
         start, step, gain = state
         weights = start + step
-        scores = x @ tk.cast(weights, x.dtype)
-        p = tk.sigmoid(scores) if y.shape[1] == 1 else tk.softmax(scores)
+        p = chances(weights)
         gradient = tk.cast(x.T @ (p - y), WIDE) + penalty * weights
         # If the loss is rising steeply where the step ends, it went too far: try half of it.
         too_far = (gradient * step).sum() > gain / 2 + 1e-7 * rows
-        newton = _newton_step(x, p, gradient, penalty, rows)
+        inverses = _inverses(x, p, penalty, rows) if inverses is None else inverses
+        newton = _newton_step(x, p, gradient, inverses, penalty, rows)
         newton = tk.clip(weights + newton, -MAX_COEFFICIENT, MAX_COEFFICIENT) - weights
         return (
             tk.where(too_far, start, weights),
@@ -103,27 +112,45 @@ def logistic(
             tk.where(too_far, gain / 2, -(gradient * newton).sum()),
         )
 
+    def turns(_: Expression, state: _State) -> _State:
+        if reuse == 1:
+            return turn(state)
+        inverses = _inverses(x, chances(state[0] + state[1]), penalty, rows)
+        return tk.loop(reuse, lambda _, state: turn(state, inverses), state)
+
     zeros = tk.zeros((x.shape[1], y.shape[1]), WIDE)
-    start, step, gain = tk.loop(steps, turn, (zeros, zeros, tk.zeros((), WIDE)))
+    start, step, gain = tk.loop(steps // reuse, turns, (zeros, zeros, tk.zeros((), WIDE)))
     weights = start + step
     # Half of `gain` is what the last step was to take off the loss.
     return weights, (gain < 1e-4 * rows) & (abs(weights).max() < MAX_COEFFICIENT - 1)
 
 
-def _newton_step(
-    x: Expression, p: Expression, gradient: Expression, penalty: np.ndarray, rows: int
-) -> Expression:
-    columns = x.shape[1]
-    # Keeps a Hessian positive in spite of its rounding. It slows a step, and moves no optimum.
-    jitter = 8 * math.sqrt(rows * columns) * 2.0 ** -min(x.dtype.fractional_precision or 0, 24)
-    curvature = tk.relu(p * (1 - p))
+def _jitter(x: Expression, rows: int) -> float:
+    """Keeps a Hessian positive in spite of its rounding. It slows a step, and moves no optimum."""
+    return 8 * math.sqrt(rows * x.shape[1]) * 2.0 ** -min(x.dtype.fractional_precision or 0, 24)
+
+
+def _inverses(x: Expression, p: Expression, penalty: np.ndarray, rows: int) -> Expression:
+    """The inverse of each class's own block of the Hessian."""
+    jitter, curvature = _jitter(x, rows), tk.relu(p * (1 - p))
 
     def hessian(_: None, h: Expression) -> tuple[None, Expression]:
         return None, x.T @ (h[:, None] * x)
 
     hessians = tk.cast(tk.scan(hessian, None, curvature.T)[1], WIDE)
-    highest = rows * columns / 3 + penalty.max() + 2 * jitter
-    inverses = invert(hessians + np.diag(penalty[:, 0] + jitter), jitter / 2, highest)
+    highest = rows * x.shape[1] / 3 + penalty.max() + 2 * jitter
+    return invert(hessians + np.diag(penalty[:, 0] + jitter), jitter / 2, highest)
+
+
+def _newton_step(
+    x: Expression,
+    p: Expression,
+    gradient: Expression,
+    inverses: Expression,
+    penalty: np.ndarray,
+    rows: int,
+) -> Expression:
+    jitter = _jitter(x, rows)
 
     def solve(vector: Expression) -> Expression:
         """By each class's own block of the Hessian."""
@@ -139,7 +166,7 @@ def _newton_step(
     def unit(vector: Expression) -> Expression:
         return vector / (abs(vector).max() + 2.0**-30)
 
-    def conjugate(_: Expression, state: tuple[Expression, ...]) -> tuple[Expression, ...]:
+    def conjugate(_: Expression, state: _State) -> _State:
         """A step of conjugate gradients, which brings in the blocks between classes."""
         step, residual, direction = state
         change = x @ tk.cast(direction, x.dtype)

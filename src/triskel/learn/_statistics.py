@@ -15,7 +15,7 @@ from triskel.learn import _histograms, _sharing
 from triskel.learn._joining import Block, join
 from triskel.learn._session import WIDE, Session, arange, received
 from triskel.learn._summary import Summary
-from triskel.learn._tables import Stack, arrange
+from triskel.learn._tables import Column, Stack, arrange
 
 MAX_COLUMNS = 200
 
@@ -60,7 +60,11 @@ class Statistics:
                 f"A row is in no group if its {self.by.name!r} is blank, or is a value that no "
                 f"table has {MIN_ROWS} times."
             )
-        return [*notes, f"Figures from fewer than {self.min_count} rows are suppressed."]
+        return [
+            *notes,
+            f"Figures from fewer than {self.min_count} rows are suppressed, but some can be "
+            "worked out from the others.",
+        ]
 
     def program(self) -> dict[str, Expression]:
         session = self.session
@@ -71,8 +75,11 @@ class Statistics:
                 shown |= self._moments(tally.sums, tally.mean, tally.scale)
         shown = {name: session.reveal(value) for name, value in shown.items()}
         if self.numbers:
+            # Bins narrower than 1 would lie empty between codes such as 0 and 1.
+            least = np.array([float(_holds_codes(column)) for column in self.numbers])
             with session.recipient:
-                shown["edges"] = _histograms.edges(shown["count"], shown["mean"], shown["std"])
+                figures = shown["count"], shown["mean"], shown["std"]
+                shown["edges"] = _histograms.edges(*figures, least)
             with session.joint:
                 below = tally.below(tk.cast(shown["edges"], WIDE))
                 count = _diagonal(tally.sums.rows)[..., None]
@@ -152,6 +159,10 @@ class Statistics:
             categories={x.name: {value: next(each) for value in x.categories} for x in self.kinds},
             notes=tuple(self.notes()),
         )
+
+
+def _holds_codes(column: Column) -> bool:
+    return len(column.categories) > 1 and all(isinstance(x, int) for x in column.categories)
 
 
 def _diagonal(x: Expression) -> Expression:

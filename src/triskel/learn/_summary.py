@@ -9,6 +9,8 @@ import numpy as np
 
 from triskel.display import Part, Printable, Table
 
+#: Of what `triskel describe --json` prints.
+VERSION = 1
 #: A wider matrix of correlations is shown as a list of its strongest pairs.
 _MOST_IN_MATRIX, _MOST_PAIRS = 8, 20
 
@@ -89,6 +91,36 @@ class Summary(Printable):
         span = range(shown[0], shown[-1] + 1) if shown.size else ()
         heads = ["Count" if self.by is None else f"{self.by} = {group}" for group in self.groups]
         return Table((self.columns[j], *heads), [(bins[i], *map(_count, counts[i])) for i in span])
+
+
+def to_plain(summary: Summary) -> dict[str, Any]:
+    """What `triskel describe --json` prints: lists for arrays, and None for NaN."""
+
+    def plain(values: np.ndarray, kind: type = float) -> list[Any]:
+        missing = np.isnan(values)
+        items = np.where(missing, 0, values).astype(kind).astype(object)
+        items[missing] = None
+        return items.tolist()
+
+    return {
+        "format": "summary",
+        "version": VERSION,
+        "by": summary.by,
+        "groups": list(summary.groups),
+        "columns": list(summary.columns),
+        "rows": plain(summary.rows, int),
+        "count": plain(summary.count, int),
+        "mean": plain(summary.mean),
+        "std": plain(summary.std),
+        "correlation": plain(summary.correlation),
+        "edges": plain(summary.edges),
+        "histogram": plain(summary.histogram, int),
+        "categories": {
+            name: {category: plain(counts, int) for category, counts in categories.items()}
+            for name, categories in summary.categories.items()
+        },
+        "notes": list(summary.notes),
+    }
 
 
 def _count(value: float) -> str:

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from triskel.errors import ArgumentError, ArgumentTypeError, PeerError
-from triskel.files.survey import MIN_ROWS, VERSION
+from triskel.files.survey import MIN_ROWS, VERSION, is_id
 from triskel.files.table import fold
-
-if TYPE_CHECKING:
-    from triskel.runtime.base import Runtime
+from triskel.runtime.base import Runtime
 
 FilePath = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tables:
     """Owners' tables. Those with the same columns are stacked, and the others lined up by id.
 
@@ -49,12 +47,25 @@ class Tables:
             )
         if self.join not in ("exact", "inner"):
             raise ArgumentError(f'`join` is "exact" or "inner", not {self.join!r}.')
+        if not isinstance(self.runtime, Runtime | None):
+            raise ArgumentTypeError('`runtime` is a runtime, such as `tk.Cluster("cluster.toml")`.')
         for field in ("exclude", "helpers"):
             names = getattr(self, field)
-            object.__setattr__(self, field, (names,) if isinstance(names, str) else tuple(names))
-        names = [*self.files, *self.exclude, *self.helpers, self.id or ""]
-        if not all(isinstance(name, str) for name in names):
+            if isinstance(names, str) or not isinstance(names, Iterable):
+                names = () if names is None else (names,)
+            object.__setattr__(self, field, tuple(names))
+        if not all(isinstance(name, str) for name in [*self.files, *self.exclude, *self.helpers]):
             raise ArgumentTypeError("The names of hosts and of columns are strings.")
+        if self.id is not None:
+            check_name(self.id, "id", "column")
+
+
+def check_name(value: object, argument: str, what: str) -> None:
+    if not isinstance(value, str):
+        raise ArgumentTypeError(
+            f"`{argument}` is the name of one {what}, as a string, and not of type "
+            f"{type(value).__name__}."
+        )
 
 
 class Column(NamedTuple):
@@ -137,14 +148,23 @@ class Layout(NamedTuple):
             notes.append(f"Lined up {' and '.join(map(str, self.stacks))} by {self.id!r}.")
         if self.ignored:
             notes.append(
-                f"Left out {listed(self.ignored)}: ids, free text, or values that fewer than "
-                f"{MIN_ROWS} rows share."
+                f"Left out {listed(self.ignored)}: text whose heading suggests ids, names or "
+                f"notes, or whose values fewer than {MIN_ROWS} rows share."
             )
+        if ids := [x.name for x in self.columns if x.type == "number" and is_id(x.name)]:
+            notes.append(f"Took {listed(ids)} for quantities. For ids, use `--id` or `--exclude`.")
         return notes
 
 
 def listed(names: Collection[Any]) -> str:
     return ", ".join(map(repr, list(names)[:20])) + (", ..." if len(names) > 20 else "")
+
+
+def suggestion(name: str, names: Iterable[str]) -> str:
+    """A sentence with the name that was probably meant, or nothing."""
+    spellings = {fold(known): known for known in names}
+    close = difflib.get_close_matches(fold(name), spellings, n=1)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""
 
 
 def arrange(
@@ -190,11 +210,10 @@ def _look_up(name: str, sources: Sequence[Source]) -> Column:
     known = {key: column for source in sources for key, column in source.columns.items()}
     if fold(name) in known:
         return known[fold(name)]
-    close = difflib.get_close_matches(fold(name), known, n=1)
+    names = [column.name for column in known.values()]
     raise ArgumentError(
         f"There is no column {name!r} in {' or '.join(map(str, sources))}. The columns are "
-        f"{listed([column.name for column in known.values()])}."
-        + (f" Did you mean {known[close[0]].name!r}?" if close else "")
+        f"{listed(names)}.{suggestion(name, names)}"
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 
 import triskel as tk
 from triskel.dtypes import DType
-from triskel.errors import ArgumentError
+from triskel.errors import ArgumentError, ArgumentTypeError
 from triskel.files.learned import CARD_SUFFIX, Card, Feature, Label
 from triskel.files.survey import MAX_CATEGORIES, MIN_ROWS
 from triskel.files.table import fold
@@ -59,6 +59,15 @@ class Recipe:
                     f"`{name}` is a {'whole ' * whole}number from {low} to {high:,.7g}, "
                     f"not {value!r}."
                 )
+        if self.classifies not in (None, self.model == "logistic") and self.model != "mlp":
+            raise ArgumentError(
+                "The logistic model classifies, and the linear one does not. Choose another "
+                "`--model`, or leave out `--task`."
+            )
+        if self.classes is not None:
+            if isinstance(self.classes, str) or not isinstance(self.classes, Iterable):
+                raise ArgumentTypeError('`classes` is a list, such as ["benign", "malignant"].')
+            object.__setattr__(self, "classes", tuple(self.classes))
 
 
 def is_secret(out: FilePath | None) -> bool:
@@ -169,42 +178,40 @@ class Training:
     def _gather(self) -> _Data:
         layout, card = self.layout, self.card
         dtype = WIDE if is_shuffled(layout) else self._type()
-        blocks, pools, counts = [], [], []
+        blocks, pools, counts, place = [], [], [], 0
         for stack in layout.stacks:
             wanted = {"x": feature_requests(card.features, stack)}
-            if any(column.name == card.target for column in stack.columns):
-                checks = {"required": True, "varied": len(stack.sources) == 1}
-                if card.classes:
-                    wanted["labels"] = [_sharing.indicators(card.target, card.classes, **checks)]
-                else:
-                    wanted["y"] = [_sharing.number(card.target, **checks)]
+            home = any(column.name == card.target for column in stack.columns)
+            checks = {"required": True, "varied": len(stack.sources) == 1}
+            if home and card.classes:
+                wanted["labels"] = [_sharing.indicators(card.target, card.classes, **checks)]
+            elif home:
+                wanted["x"].append(_sharing.number(card.target, **checks))
             loaded = [_sharing.read(layout, source, **wanted) for source in stack.sources]
             parts = {}
-            for name in ("x", "y"):
-                if wanted.get(name):
-                    owners = [_sharing.standardise(table[name]) for table in loaded]
-                    pooled = _sharing.pool(owners)
-                    parts[name] = _sharing.pooled_rows(owners, pooled, dtype)
-                    if layout.inner:
-                        masks = [own.present for own in owners]
-                        parts[f"{name} present"] = _sharing.stacked(masks, dtype)
-                    pools.append((name, pooled))
-                    counts.append((name, tk.add_n([tk.cast(own.counts, WIDE) for own in owners])))
+            if wanted["x"]:
+                owners = [_sharing.standardise(table["x"]) for table in loaded]
+                pools.append(_sharing.pool(owners))
+                counts.append(tk.add_n([tk.cast(own.counts, WIDE) for own in owners]))
+                parts["x"] = _sharing.pooled_rows(owners, pools[-1], dtype)
+                if layout.inner:
+                    parts["present"] = _sharing.stacked([own.present for own in owners], dtype)
             if "labels" in wanted:
                 parts["labels"] = _sharing.stacked([table["labels"] for table in loaded], dtype)
+            elif home:
+                place = sum(map(len, counts)) - 1
             blocks.append(Block(parts, [table.get("hash") for table in loaded]))
 
         parts, count = join(self.session, layout, blocks, self._fewest)
-        names = ["x"] if card.classes else ["x", "y"]
-        z = tk.concatenate([parts[name] for name in names], 1)
-        ordered = [pooled for name in names for kind, pooled in pools if kind == name]
-        mean = tk.concatenate([pooled.mean for pooled in ordered])
-        scale = tk.concatenate([pooled.scale for pooled in ordered])
-        filled = tk.concatenate([x for name in names for kind, x in counts if kind == name])
+        z, filled = parts["x"], tk.concatenate(counts)
+        mean = tk.concatenate([pooled.mean for pooled in pools])
+        scale = tk.concatenate([pooled.scale for pooled in pools])
         if layout.inner:
-            present = tk.concatenate([parts[f"{name} present"] for name in names], 1)
-            filled = present.sum(0)
-            z, mean, scale = _restandardise(z, present, count, mean, scale)
+            filled = parts["present"].sum(0)
+            z, mean, scale = _restandardise(z, parts["present"], count, mean, scale)
+        if not card.classes and place < len(mean) - 1:
+            order = np.append(np.delete(np.arange(len(mean)), place), place)
+            z, mean, scale, filled = (x.take(order, -1) for x in (z, mean, scale, filled))
         labels = tk.cast(parts["labels"], self._type()) if card.classes else None
         return _Data(tk.cast(z, self._type()), labels, count, mean, scale, count - filled)
 
@@ -322,6 +329,6 @@ def _named_classes(target: Column, names: Sequence[Label]) -> tuple[Label, ...]:
         return tuple({fold(str(name)): str(name).strip() for name in names}.values())
     try:
         numbers = dict.fromkeys(map(float, names))
-    except ValueError:
+    except (TypeError, ValueError):
         raise ArgumentError(f"{target.name!r} holds numbers, not {listed(names)}.") from None
     return tuple(int(number) if number.is_integer() else number for number in numbers)
