@@ -23,15 +23,14 @@ def once(x: Any) -> Any:
 
 def is_once(eqn: JaxprEqn) -> bool:
     """Whether an equation is a call of `once`, which is no vertex of a Jacobian's own graph."""
-    body = eqn.params["call_jaxpr"].eqns if eqn.primitive.name == "custom_jvp_call" else ()
+    body = eqn.params["call_jaxpr"].eqns if eqn.primitive.name == "custom_jvp_call" else []
     return len(body) == 1 and body[0].params.get("name") == _triskel_once.__name__
 
 
-@jax.jit
 def _triskel_once(x: jax.Array) -> jax.Array:
     # A divisor of 1 that the compiler cannot see through. NaN over NaN is still NaN.
     return lax.platform_dependent(x, cpu=lambda x: x / jnp.where(x != x, x, 1), default=lambda x: x)
 
 
-_stored = jax.custom_jvp(_triskel_once)
+_stored = jax.custom_jvp(jax.jit(_triskel_once))
 _stored.defjvp(lambda primals, tangents: (_stored(*primals), tangents[0]))
