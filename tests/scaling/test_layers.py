@@ -107,6 +107,11 @@ def test_decoder_tags_carry_the_depth():
     assert tags["projection"]["weight"] == U.Tag("output")
 
 
+def test_decoders_with_equal_options_are_equal():
+    rules = map(U.transformer_residual_scaling_rule, (1, 1.0, 2))
+    assert len({U.TransformerDecoder(8, 11, 1, 2, residual_scaling=rule) for rule in rules}) == 2
+
+
 def test_dropout_keeps_the_mean_output():
     layer = U.MHSA(8, 2, is_causal=False, dropout_p=0.5)
     params = random_params(layer)

@@ -4,6 +4,7 @@ The branch's weight multiplies its value at the sum, but its gradient only at th
 branch sees unit scale in both directions, and the input's gradient is still the true one.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -68,14 +69,26 @@ def transformer_residual_scaling_rule(
     `residual_mult` weighs all the branches against the embedding, and `residual_attn_ratio`
     weighs attention against the MLPs.
     """
-    ratio = check.number("residual_attn_ratio", residual_attn_ratio, 0)
-    mlp = check.number("residual_mult", residual_mult, 0) * math.sqrt(2 / (1 + ratio**2))
-    attention = ratio * mlp
+    return _TransformerRule(
+        check.number("residual_mult", residual_mult, 0),
+        check.number("residual_attn_ratio", residual_attn_ratio, 0),
+    )
 
-    def tau(index: int, layers: int) -> float:
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _TransformerRule:
+    """Unlike a closure it compares by value, so equal layers stay equal and share compilations."""
+
+    mult: float
+    ratio: float
+
+    def __call__(self, index: int, layers: int) -> float:
         check.integer("index", index, 0, check.integer("layers", layers) - 1)
+        mlp = self.mult * math.sqrt(2 / (1 + self.ratio**2))
+        attention = self.ratio * mlp
         # The variance so far of an unnormalised stream, whose embedding has variance layers / 2.
         variance = layers / 2 + (index + 1) // 2 * attention**2 + index // 2 * mlp**2
         return (mlp if index % 2 else attention) / math.sqrt(variance)
 
-    return tau
+    def __repr__(self) -> str:
+        return f"transformer_residual_scaling_rule({self.mult}, {self.ratio})"
