@@ -30,8 +30,10 @@ def unoptimised(monkeypatch):
 
         monkeypatch.setattr(compiler, "get_compile_options", options)
 
-    flag = "jax_disable_most_optimizations"
-    before = jax.config.values[flag]
-    jax.config.update(flag, True)
+    flags = {"jax_disable_most_optimizations": True, "jax_traceback_in_locations_limit": 0}
+    before = {flag: jax.config.values[flag] for flag in flags}
+    for flag, value in flags.items():
+        jax.config.update(flag, value)
     yield
-    jax.config.update(flag, before)
+    for flag, value in before.items():
+        jax.config.update(flag, value)

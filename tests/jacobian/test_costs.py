@@ -1,5 +1,6 @@
 """The counts, worked out by hand and read off the traced program, and the search that uses them."""
 
+import functools
 import itertools
 from collections import Counter
 
@@ -139,7 +140,8 @@ def test_search_finds_the_best_of_all_orders(search, field, all_orders):
     assert counts_of(small, search, 1.0, 2.0, 3.0)[field] == min(c[field] for c in all_orders)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+@functools.cache  # Not a module's fixture, which would be made before compilation is sped up.
 def all_orders():
     orders = itertools.permutations([1, 2, 3, 4, 6])
     return [jacve(small, order, (0, 1, 2), count_ops=True)(1.0, 2.0, 3.0)[1] for order in orders]

@@ -149,12 +149,11 @@ def test_a_sum_is_unbiased_at_2_to_the_minus_18_of_a_step(names):
     dtype, info = jnp.dtype(names[0]), jnp.finfo(names[0])
     binade = 2.0 ** min(info.maxexp - 2, 12)
     start, step = 1.5 * binade, binade * float(info.eps)
-    x = jax.device_put(np.full(N, start, dtype))
-    y = jax.device_put(np.full(N, step * 2**-18, jnp.dtype(names[1])))
-    moved = []
-    for seed in range(2**25 // N):
-        total = np.asarray(rounding.add(jax.random.key(seed, impl=QUICK), x, y))
-        unsigned = format_of(dtype).unsigned
-        moved += total[total.view(unsigned) != np.asarray(x).view(unsigned)].tolist()
+    x, y = np.array(start, dtype), np.array(step * 2**-18, jnp.dtype(names[1]))
+    add = jax.jit(lambda key, x, y: rounding.add(key, jnp.full(2**21, x), y))
+    moved, unsigned = [], format_of(dtype).unsigned
+    for seed in range(16):
+        total = np.asarray(add(jax.random.key(seed, impl=QUICK), x, y))
+        moved += total[total.view(unsigned) != x.view(unsigned)].tolist()
     assert set(moved) == {start + step}
     assert abs(len(moved) - 128) < 3 * 128**0.5

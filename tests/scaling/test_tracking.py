@@ -1,3 +1,4 @@
+import functools
 import sys
 
 import jax
@@ -20,7 +21,8 @@ def module(params, ids):
     return jnp.sum(jax.jit(jnp.sin)(y.T))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+@functools.cache  # Not a module's fixture, which would be made before compilation is sped up.
 def graph():
     output, graph = U.track_scales(module)(*INPUTS)
     assert output == pytest.approx(np.sin(TABLE @ WEIGHT.T / 2).sum(), abs=1e-5)
