@@ -27,6 +27,7 @@ PACKAGES = ("learn", "onnx", "init", "rounding", "scaling", "jacobian")
 RETURNED = (
     "triskel.cluster.local.LocalCluster",
     "triskel.dtypes.Fixed",
+    "triskel.jacobian._sparse.Dimension",
     "triskel.runtime.rehearsal.Line",
     "triskel.runtime.rehearsal.Rehearsal",
     "triskel.runtime.report.Report",
@@ -44,8 +45,8 @@ INTERNAL = {
 }
 #: Classes that users name, and never call.
 NOT_CALLED = (
-    "AbstractComputation", "Computation", "DType", "Expression", "MooseComputation", "Summary",
-    "ValueType",
+    "AbstractComputation", "Computation", "DType", "Expression", "Initializer", "MooseComputation",
+    "ScaleNode", "SparseTensor", "Summary", "TensorBuilder", "ValueType", "VarianceScale",
 )  # fmt: skip
 _PLUMBING = "(post_)?init|(get)?new|repr|str|rich|hash|replace|annot|subclass|...attr|.etstate"
 _OPERATOR = re.compile(rf"__(?!{_PLUMBING})\w+__")
@@ -164,6 +165,8 @@ def _members(cls: type) -> tuple[Entry, ...]:
             found.append(Entry(name, call, inspect.cleandoc(static.__doc__ or "")))
         elif name.startswith("_"):
             continue
+        elif name in getattr(cls, "__dataclass_fields__", ()):  # Its default may be a function.
+            found.append(Entry(name, "", _remark(ours, name)))
         elif inspect.isfunction(static) or isinstance(static, classmethod | staticmethod):
             method = getattr(cls, name)
             call = _signature(method, bound=inspect.isfunction(static))
