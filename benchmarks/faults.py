@@ -78,7 +78,7 @@ FAULTS = [
     Fault(
         "A comparison leaves no bit for the difference",
         "fixedmath/order.py",
-        "dtype.width + (not against_zero)",
+        "dtype.width + (not x.is_zero)",
         "dtype.width",
         f"{ARITHMETIC}::test_comparisons_are_exact_to_the_ends_of_the_type",
     ),

@@ -43,6 +43,13 @@ def test_a_comparison_sends_at_most_24_bytes():
     assert report.bytes_sent / N - 2 * SHARING - 1 / 8 <= 24
 
 
+def test_a_comparison_and_its_opposite_are_sent_once():
+    x = np.zeros(N)
+    one = measured(lambda x, y: (x < y, x == y), x, x).bytes_sent
+    both = measured(lambda x, y: (x < y, x == y, x >= y, x != y), x, x).bytes_sent
+    assert both - one == 2 * N / 8  # Two more bits are revealed.
+
+
 def test_a_relu_sends_at_most_56_bytes():
     assert measured(lambda x: tk.relu(x), np.zeros(N)).bytes_sent / N - SHARING - REVEALING <= 56
 

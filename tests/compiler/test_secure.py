@@ -65,14 +65,18 @@ def indices(*values):
 
 CASES = {
     **{op: elementwise(op) for op in (*EXACT.split(), *NON_LINEAR.split(), "mul")},
+    # These differ from `exp`, `log`, `sin`, `sqrt` and `sigmoid` in their tables, not their shapes.
+    **{op: elementwise(op)[:1] for op in ("expm1", "log2", "log1p", "cos", "rsqrt", "tanh", "erf")},
     "gelu": elementwise("gelu", approximate=False) + elementwise("gelu", approximate=True)[:1],
     "cast": [
         each
         for to in (tk.fixed(9, 10), WIDE, tk.int64, tk.bool_)
         for each in elementwise("cast", dtype=to)
     ],
-    **{op: reductions() for op in ("sum", "prod", "max", "min", "any", "all")},
-    **{op: reductions()[:-1] for op in ("argmax", "argmin")},
+    **{op: reductions() for op in ("sum", "prod", "max", "any", "all")},
+    "argmax": reductions()[:-1],
+    # The same tournaments, with the other winner.
+    **{op: reductions()[:2] for op in ("min", "argmin")},
     "mean": reductions(),
     **{op: reductions(ddof=0) for op in ("var", "std")},
     "cumsum": [case((3, 4), axis=0), case((3, 4), axis=-1), case((0, 2), axis=0)],

@@ -79,7 +79,7 @@ def test_a_public_factor_keeps_its_precision(dtype):
     assert units(divided, x[0] / 40, dtype) <= 2
 
 
-@every_type
+@pytest.mark.parametrize("dtype", [*MAIN, *ODD, tk.fixed(117, 0)], ids=name)
 def test_an_array_of_public_factors_may_mix_sizes(dtype):
     rng = np.random.default_rng(3)
     x = spread(rng, dtype, 500)
@@ -199,7 +199,7 @@ def test_casts_from_an_integer_or_a_boolean(dtype):
         np.testing.assert_array_equal(cast, row.astype(to.storage), repr(to), strict=True)
 
 
-@pytest.mark.parametrize("function", [tk.mean, tk.gelu, tk.reciprocal])
+@pytest.mark.parametrize("function", [tk.mean, tk.gelu, tk.reciprocal, lambda x: x * 0.3])
 def test_a_type_with_no_room_for_an_ops_work_is_refused(function):
     with pytest.raises(tk.DTypeError, match="more than 128 bits"):
         secretly(lambda x: function(x), np.ones(8), dtype=tk.fixed(125, 0))

@@ -1,5 +1,6 @@
 """Each non-linear function over its whole domain. Run this file to print the worst errors."""
 
+import mpmath
 import numpy as np
 import pytest
 from fixedmath.grids import MAIN, NEAREST, ODD, name, on_grid, spread, sweep, top, units
@@ -100,6 +101,46 @@ def test_a_public_numerator_keeps_its_precision(dtype, numerator):
     x = x[defined(numerator / x, dtype)]
     got = secretly(lambda x: numerator / x, x, dtype=dtype)
     assert units(got, numerator / x, dtype, relative=True) <= 8
+
+
+@pytest.mark.parametrize("dtype", [*MAIN[:2], ODD[0]], ids=name)
+def test_so_do_an_array_of_them_and_those_that_are_known_only_at_run_time(dtype):
+    x, want = spread(np.random.default_rng(4), dtype, (2, 2, 300))
+    numerators = x * want * 0.7
+
+    def quotients(x):
+        return numerators / x, tk.scan(lambda _, row: (0, row[0] / row[1]), 0, (numerators, x))[1]
+
+    for got in secretly(quotients, x, dtype=dtype):
+        assert units(got, numerators / x, dtype, relative=True) <= 8
+
+
+@pytest.mark.parametrize("dtype", [tk.fixed(0, 14), tk.fixed(2, 13)], ids=name)
+def test_expm1_fits_where_the_exponential_does_not(dtype):
+    assert worst_error("expm1", dtype, 200) <= 8
+
+
+@pytest.mark.parametrize(
+    ("function", "oracle"),
+    [
+        (tk.softplus, lambda row: [mpmath.log1p(mpmath.exp(x)) for x in row]),
+        (tk.log, lambda row: [mpmath.log(x) for x in row]),
+        (tk.std, lambda row: [mpmath.sqrt(np.var([mpmath.mpf(x) for x in row]))]),
+    ],
+    ids=["softplus", "log", "std"],
+)
+def test_the_bound_holds_at_52_fraction_bits_and_more_are_refused(function, oracle):
+    dtype = tk.fixed(5, 52)
+    x = on_grid(np.random.default_rng(5).uniform(0, 5, 77) ** 2, dtype)
+    with mpmath.workprec(120):
+        # Two floats hold each exact result, and only the error is revealed.
+        exact = oracle(x.tolist())
+        high = on_grid(np.array(exact, float), dtype)
+        low = on_grid(np.array([y - z for y, z in zip(exact, high, strict=True)], float), dtype)
+    error = secretly(lambda x, high, low: function(x) - high - low, x, high, low, dtype=dtype)
+    assert (np.abs(error) <= 8 * 2.0**-52 * np.maximum(1, np.abs(high))).all()
+    with pytest.raises(tk.DTypeError, match="at most 52 fraction bits"):
+        secretly(lambda x: function(x), x, dtype=tk.fixed(5, 53))
 
 
 @pytest.mark.parametrize(("n", "log"), [(1, False), (10, False), (300, False), (300, True)])

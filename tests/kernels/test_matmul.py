@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from triskel.kernels import matmul, matmul_loops, matmul_plan, words
 
-pytestmark = pytest.mark.parametrize("bits", [32, 64, 128])
+every_ring = pytest.mark.parametrize("bits", [32, 64, 128])
 
 
 def random(rng, bits, *shape):
@@ -39,12 +40,14 @@ def expected(left, right):
     if left.size * right.shape[2] < 10**4:
         return words.from_integers(words.to_integers(left) @ words.to_integers(right), 128)
     # Python's integers are too slow here, but float64 multiplies 16-bit digits exactly.
-    a, b = (np.ascontiguousarray(x)[..., None].view("<u2").astype(float) for x in (left, right))
-    digits, carry = [], 0
-    for place in range(8):
-        carry += sum(a[..., i].copy() @ b[..., place - i].copy() for i in range(place + 1))
-        carry, digit = np.divmod(carry, 2**16)
-        digits.append(digit.astype("<u2"))
+    a, b = (np.ascontiguousarray(x)[..., None].view("<u2") for x in (left, right))
+    # Along the terms lie a's digits from the lowest, and b's from the highest.
+    a = np.concatenate(np.moveaxis(a, -1, 0), axis=2, dtype=float)
+    b = np.concatenate(np.moveaxis(b, -1, 0)[::-1], axis=1, dtype=float)
+    digits, carry = [], np.uint64(0)
+    for terms in left.shape[2] * np.arange(1, 9):
+        carry = (carry >> 16) + (a[..., :terms] @ b[:, -terms:]).astype(np.uint64)
+        digits.append(carry.astype("<u2"))
     return np.stack(digits, axis=-1).view(words.WIDE)[..., 0]
 
 
@@ -66,6 +69,7 @@ def sweep(bits, cases, sides=(1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 23, 33, 
         check(rng, bits, shape, rng.choice([*LAYOUTS, *["rows", "columns"] * 3], 2))
 
 
+@every_ring
 def test_small_shapes_in_every_layout(bits):
     sweep(bits, 600)
 
@@ -85,17 +89,20 @@ def test_small_shapes_in_every_layout(bits):
     ],
     ids=str,
 )
+@every_ring
 def test_shapes_of_real_work(bits, shape):
     rng = np.random.default_rng(0)
     for layout in ("rows", "columns"):
         check(rng, bits, shape, (layout, layout))
 
 
+@every_ring
 def test_strassen_at_every_depth_with_odd_sides(bits, monkeypatch):
     monkeypatch.setitem(matmul_plan._STRASSEN_FROM, bits // 8, 4)
     sweep(bits, 60, sides=(4, 7, 8, 13, 19, 32, 47))
 
 
+@every_ring
 def test_temporaries_that_outgrow_the_kept_workspace(bits, monkeypatch):
     monkeypatch.setitem(matmul_plan._STRASSEN_FROM, bits // 8, 16)
     monkeypatch.setattr(matmul, "_KEPT_BYTES", matmul_loops.PACKING)
@@ -104,6 +111,7 @@ def test_temporaries_that_outgrow_the_kept_workspace(bits, monkeypatch):
 
 
 @pytest.mark.parametrize("k", [255, 256, 257, 65537])
+@every_ring
 def test_words_of_all_ones_carry_correctly(bits, k):
     for m, n in [(1, 1), (5, 1), (1, 9), (7, 5)]:
         left, right = (words.from_integers(np.full(s, -1), bits) for s in [(1, m, k), (1, k, n)])
@@ -113,11 +121,13 @@ def test_words_of_all_ones_carry_correctly(bits, k):
 
 
 @pytest.mark.parametrize("shape", [(0, 2, 3, 4), (2, 0, 3, 4), (2, 3, 0, 4), (2, 3, 4, 0)])
+@every_ring
 def test_empty_sides(bits, shape):
     check(np.random.default_rng(0), bits, shape)
 
 
 @pytest.mark.parametrize("layouts", [("rows", "one matrix"), ("columns", "reversed")])
+@every_ring
 def test_a_replay_reads_the_new_contents(bits, layouts):
     rng = np.random.default_rng(0)
     buffers = [LAYOUTS[name](random(rng, bits, 2, 9, 9)) for name in (layouts[0], "rows")]
@@ -131,6 +141,7 @@ def test_a_replay_reads_the_new_contents(bits, layouts):
         assert out.tobytes() == expected(left, right).tobytes()
 
 
+@every_ring
 def test_a_prepared_product_keeps_its_operands_alive(bits):
     rng = np.random.default_rng(0)
     left, right, out = (random(rng, bits, 1, 20, 20) for _ in range(3))
@@ -141,6 +152,7 @@ def test_a_prepared_product_keeps_its_operands_alive(bits):
     assert out.tobytes() == expected(left, right).tobytes()
 
 
+@every_ring
 def test_a_product_split_over_threads(bits, monkeypatch):
     monkeypatch.setattr(matmul, "_THREADS", 3)
     monkeypatch.setattr(matmul, "_PRODUCTS_PER_THREAD", 1)
@@ -149,6 +161,20 @@ def test_a_product_split_over_threads(bits, monkeypatch):
         check(rng, bits, shape)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_threads(monkeypatch):
+    monkeypatch.setattr(matmul, "_THREADS", 3)
+    monkeypatch.setattr(matmul, "_PRODUCTS_PER_THREAD", 1)
+    job = np.random.default_rng(0), 64, (7, 9, 8, 5)
+    check(*job)
+    child = multiprocessing.get_context("fork").Process(target=check, args=job)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@every_ring
 def test_threads_do_not_share_a_workspace(bits):
     rng = np.random.default_rng(0)
     jobs = [[random(rng, bits, 1, 130, 130) for _ in range(3)] for _ in range(3)]
@@ -162,6 +188,7 @@ def test_threads_do_not_share_a_workspace(bits):
     assert seen == [{expected(left, right).tobytes()} for _, left, right in jobs]
 
 
+@every_ring
 def test_arrays_that_do_not_go_together_are_refused(bits):
     out, x = (np.zeros((1, 4, 4), words.DTYPES[bits]) for _ in range(2))
     with pytest.raises(ValueError, match="does not give"):

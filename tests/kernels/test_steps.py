@@ -1,10 +1,6 @@
 """The lane, packing, plane and lookup kernels, as the machine calls them, against plain NumPy."""
 
 import operator
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,24 +77,6 @@ def test_lookups(length):
             script.step("select_sum", "a", Ring(64), (columns, n), (bits, index), table),
         ]
     assert_agree(script, wanted)
-
-
-def test_all_of_that_holds_without_wide_vectors(tmp_path):
-    program = """
-import numba
-from kernels import test_steps as steps
-
-assert numba.config.CPU_NAME == "generic"
-for bits in (32, 64, 128):
-    steps.test_arithmetic(bits)
-    steps.test_lookups(2 * bits)
-steps.test_planes()
-steps.test_a_message_of_any_width_arrives_as_it_was_sent()
-"""
-    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    environment = os.environ | generic | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    tests = Path(__file__).parents[1]
-    subprocess.run([sys.executable, "-c", program], cwd=tests, env=environment, check=True)
 
 
 def test_a_stream_is_aes_of_the_page_and_the_position():

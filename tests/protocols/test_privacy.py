@@ -289,11 +289,15 @@ def test_at_full_size_every_message_has_a_mask_of_its_own(protocol):
 @pytest.mark.parametrize("name", list(FULL)[1:])
 def test_the_argument_fails_if_one_mask_is_spoilt(name, mutation):
     spoilt = 0
-    draws = list(enumerate(draws_of(full_size(FULL[name])).values()))
+    script = full_size(FULL[name])
+    draws = list(enumerate(draws_of(script).values()))
+    sound = [(step, step.op, step.detail) for step in script.root.steps]
     for position, step in draws[:: 1 + len(draws) // 16]:
         if name == "shuffle" and step.ring.bits == 128:
             continue  # These choose the orders, and mask nothing.
-        script = full_size(FULL[name])
+        del script.root.steps[len(sound) :]
+        for each, op, detail in sound:
+            each.op, each.detail = op, detail
         try:
             mutation(position)(script)
         except LookupError:

@@ -12,9 +12,9 @@ import numpy as np
 from triskel.compiler import linear
 from triskel.compiler.operands import Operands, Rule, compact, type_of
 from triskel.dtypes import Fixed, bool_
-from triskel.errors import ArgumentError
+from triskel.errors import ArgumentError, DTypeError
 from triskel.fixedmath import arrays, casts, curves, order, powers, sorting, statistics
-from triskel.fixedmath.formats import Pending, Real, bounded, ring_for, times
+from triskel.fixedmath.formats import Known, Pending, Real, bounded, ring_for, times
 from triskel.fixedmath.inverse import inverse
 from triskel.graph import clear
 from triskel.graph.node import Node
@@ -28,6 +28,8 @@ from triskel.protocols.shuffle import place, shuffle
 
 #: Non-linear functions of coarser types are worked out with this many fraction bits.
 _LEAST_FRAC = 6
+#: Beyond this many, their float64 constants and 128-bit products are too coarse for the type.
+_MOST_FRAC = 52
 
 
 def _function(run: Callable[..., Share]) -> Rule:
@@ -35,6 +37,10 @@ def _function(run: Callable[..., Share]) -> Rule:
 
     def rule(values: Operands, node: Node) -> Share:
         out = type_of(node)
+        if out.frac > _MOST_FRAC:
+            raise DTypeError(
+                f"This op takes at most {_MOST_FRAC} fraction bits. Cast to a type with fewer."
+            )
         args = [values.real(arg, node.placement) for arg in operands(node)]
         if out.frac >= _LEAST_FRAC:
             return run(*args, **node.attrs)
@@ -50,16 +56,20 @@ def _divide(values: Operands, node: Node) -> Share | Pending:
     x, y = node.args
     if y.public:
         return linear.scaled(values, node, x, y, Var.__mul__, 1)
-    numerator = compact(x).value
-    if numerator is not None and numerator.size and (numerator == numerator.flat[0]).all():
+    if x.public:
         alone = replace(node, op="reciprocal", args=(y,))
-        number = float(numerator.flat[0])
-        return _function(lambda z: powers.reciprocal(z, z.type, number))(values, alone)
+        return _function(partial(_known_over, values.known(compact(x))))(values, alone)
 
     def run(top: Real, bottom: Real) -> Share:
         return values.once(("divisor", y, node.placement), lambda: powers.divider(bottom))(top)
 
     return _function(run)(values, node)
+
+
+def _known_over(x: Known, y: Real) -> Share:
+    if x.value is not None and x.value.size and (x.value == x.value.flat[0]).all():
+        return powers.reciprocal(y, y.type, float(x.value.flat[0]))
+    return powers.known_over(x, y)
 
 
 def _threshold(values: Operands, node: Node, side: int) -> Share:
@@ -82,8 +92,14 @@ def _threshold(values: Operands, node: Node, side: int) -> Share:
 
 def _comparison(compare: Callable[..., Share], *, swap: bool = False, flip: bool = False) -> Rule:
     def rule(values: Operands, node: Node) -> Share:
-        x, y = (_threshold(values, node, side) for side in ((1, 0) if swap else (0, 1)))
-        return compare(x, y, node.args[0].dtype).plus(flip)
+        sides = (1, 0) if swap else (0, 1)
+
+        def run() -> Share:
+            return compare(*(_threshold(values, node, side) for side in sides), node.args[0].dtype)
+
+        # x < y and x >= y are one comparison, and so are x == y and x != y.
+        key = compare, *(node.args[side] for side in sides), node.placement
+        return values.once(key, run).plus(flip)
 
     return rule
 
@@ -229,7 +245,7 @@ RULES: dict[str, Rule] = {
     "sqrt": _function(lambda x: powers.root(x, x.type)),
     "rsqrt": _function(lambda x: powers.root(x, x.type, inverse=True)),
     "exp": _function(lambda x: curves.exp(x, x.type)),
-    "expm1": _function(lambda x: curves.exp(x, x.type).plus(-(1 << x.type.frac))),
+    "expm1": _function(curves.expm1),
     "log": _function(lambda x: powers.log(x, x.type)),
     "log2": _function(lambda x: powers.log(x, x.type, base_two=True)),
     "log1p": _function(_log1p),

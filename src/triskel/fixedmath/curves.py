@@ -34,8 +34,15 @@ def _softplus(x: Any) -> Any:
     return mp.log(1 + mp.exp(x))
 
 
-def _flattening(function: Function, low: int, high: int | None) -> Callable[[Real], Share]:
-    """A function that tends to `low` and to `high`, or to x if that is None, at one rate."""
+def _flattening(curve: Function, low: int, high: int | None) -> Callable[[Real], Share]:
+    """A function that tends to `low` and to `high`, or to x if that is None, symmetrically."""
+    left = functools.lru_cache(maxsize=4096)(curve)
+
+    def function(x: Any) -> Any:
+        # Values are slow to work out, so the right half mirrors the left.
+        if x <= 0:
+            return left(x)
+        return x + left(-x) if high is None else low + high - left(-x)
 
     def run(x: Real) -> Share:
         out, reach = x.type, 1
@@ -98,6 +105,11 @@ def exp(x: Real, out: Fixed, *, at_most_zero: bool = False) -> Share:
     middle = times(entry, near_one, coarse + fine - out.frac, bound).settle(out)
     beyond = None if at_most_zero else _filled(x, 3 << out.whole + out.frac - 1, out)
     return cut.clamp(pieces, middle, _filled(x, 0, out), beyond)
+
+
+def expm1(x: Real) -> Share:
+    # With fewer integer bits, the table would end before e^x - 1 leaves the type.
+    return exp(x, replace(x.type, whole=max(x.type.whole, 3))).plus(-(1 << x.type.frac))
 
 
 @functools.cache

@@ -31,9 +31,10 @@ def less(x: Share, y: Share, dtype: DType) -> Share:
     """Whether x < y. Cost: one sign; three for integers, whose difference may wrap."""
     if dtype.is_boolean:
         return both(x.plus(1), y)
+    if y.is_zero:
+        return is_negative(x, dtype)
     if isinstance(dtype, Fixed):
-        against_zero = any(all(part.is_zero for part in z.arrays()) for z in (x, y))
-        return negative(x.split - y.split, min(dtype.width + (not against_zero), dtype.ring))
+        return negative(x.split - y.split, min(dtype.width + (not x.is_zero), dtype.ring))
     return less_by_tops(top_bit(x, dtype), top_bit(y, dtype), top_bit(x - y, dtype), dtype)
 
 

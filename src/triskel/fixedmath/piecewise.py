@@ -77,7 +77,7 @@ class Cut:
         inside = sum((bit for bit, _ in tails[1:]), tails[0][0]).plus(1)
         parts = times_bit(inside, middle)
         for bit, value in tails:
-            if not all(array.is_zero for array in value.arrays()):
+            if not value.is_zero:
                 parts += times_bit(bit, value)
         return reshare(parts)
 

@@ -145,6 +145,19 @@ def divider(y: Real) -> Callable[[Real], Share]:
     return divide
 
 
+def known_over(x: Known, y: Real) -> Share:
+    """x / y as `divider` has it, for any public x: that is neither rounded nor held to a range."""
+    out, fits = y.type, y.bound
+    fine = min(out.frac + _GUARD, ROOM - 1 - fits)
+    ring = ring_for(fits + max(fine, 1) + 1)
+    m, (factor,) = _normalize(y, [lambda p, s: s << out.whole - p], ring, signed=True)
+    working = replace(out, ring=ring.bits, whole=out.whole + 1)
+    inverse = _near_one(m, _inverse, replace(working, frac=fine))
+    power = Real(factor, replace(working, whole=out.frac + 1, frac=out.whole))
+    scaled = scale(power.pending(out.frac), x, working).settle(working)
+    return times(scaled, inverse, fine, fits + fine).settle(out)
+
+
 def root(x: Real, out: Fixed, *, inverse: bool = False) -> Share:
     """The square root of x, or one over that."""
     top = min(out.whole, (x.type.frac if inverse else x.type.whole) // 2 + 1) + 1

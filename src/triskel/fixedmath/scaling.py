@@ -8,7 +8,7 @@ import numpy as np
 from triskel.dtypes import Fixed
 from triskel.fixedmath.formats import ROOM, Known, Pending, ring_for
 from triskel.protocols.multiply import Bilinear
-from triskel.protocols.script import Ring, Var
+from triskel.protocols.script import Var
 from triskel.protocols.shares import Parts, Share
 from triskel.protocols.truncate import widen
 
@@ -66,9 +66,11 @@ def _in_limbs(
 ) -> Pending:
     """Take the factor's bits a few at a time, since no ring holds the whole product."""
     fits = out.whole + out.frac
-    guard = min(_GUARD, ROOM - 1 - fits)
     finer, stride = replace(out, ring=128), max(1, ROOM - x.bound - (terms - 1).bit_length())
     taken, products = min(ROOM - 1 - fits - x.shift, stride), []
+    # Each limb is rounded, and together they may cost half a step.
+    guard = max(_GUARD, (-((taken - bits) // stride)).bit_length() + 1)
+    ring_for(fits + guard + 1)  # Refuses a type that has no room for that.
     while True:
         part = _times(x.parts, factor.steps(taken), how)
         products.append(Pending(part, x.shift + taken - guard, ROOM).settle(finer))
@@ -92,5 +94,4 @@ def add(x: Pending, y: Pending, out: Fixed) -> Pending | None:
 def summed_bound(x: Pending, terms: int, out: Fixed) -> int | None:
     """The bound on a sum of so many of x's elements, if x's ring holds it."""
     bound = min(x.bound + (terms - 1).bit_length(), out.whole + out.frac + x.shift)
-    ring: Ring = x.parts.ring
-    return bound if bound <= ring.bits - 2 else None
+    return bound if bound <= x.parts.ring.bits - 2 else None

@@ -83,7 +83,7 @@ def softmax(x: Real, keep: Share | None, axis: Any, *, log: bool) -> Share:
 
     # Terms too small to show must not add up to something that does.
     guard = max(2, n.bit_length() - 2)
-    fine = min(out.frac + guard, ROOM // 2 - 4)
+    fine = out.frac + guard
     term = replace(out, ring=ring_for(2 * fine + 4).bits, whole=1, frac=fine)
     terms = curves.exp(Real(share, replace(out, whole=out.whole + 1)), term, at_most_zero=True)
     if keep:

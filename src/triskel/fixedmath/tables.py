@@ -90,7 +90,8 @@ def _nodes(points: int) -> tuple[list[Any], list[list[int]]]:
         [whole(mp.cos(n * angle) * (2 if n else 1) / points, PRECISION) for angle in angles]
         for n in range(points)
     ]
-    return [mp.cos(angle) for angle in angles], weights
+    # Rounded, they mirror each other exactly.
+    return [mp.ldexp(whole(mp.cos(angle), PRECISION), -PRECISION) for angle in angles], weights
 
 
 @functools.cache

@@ -114,6 +114,11 @@ class _Linear:
         return self.arrays()[0].shape
 
     @property
+    def is_zero(self) -> bool:
+        """Whether it is a public zero."""
+        return all(x.is_zero for x in self.arrays())
+
+    @property
     def trio(self) -> Trio:
         arrays = self.arrays()
         return Trio(arrays[0].script, arrays[0].host, arrays[1].host, arrays[-1].host)
