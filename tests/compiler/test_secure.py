@@ -1,5 +1,6 @@
 """Every row of the op table on shares, against its NumPy function and its predicted cost."""
 
+import msgpack
 import numpy as np
 import pytest
 from protocols.masking import unmasked
@@ -247,3 +248,21 @@ def test_every_message_of_an_op_has_a_mask_of_its_own(op):
     # A sort shows each player a list of positions, once they are shuffled.
     disclosed = sorted("abc" * len(program.expected)) if op == "sort_by" else []
     assert sorted(send.host for send in unmasked(lower(prepare(program.saved())))) == disclosed
+
+
+@pytest.mark.parametrize("owner", "abc")
+def test_one_players_saved_shares_are_noise_even_if_it_owns_the_secret(owner):
+    host, x = Placement.host(owner), np.zeros(1000, np.int64)
+    given = make("argument", (), host, HERE, name="x", dtype=tk.int64, shape=x.shape)
+    key, shared = (
+        constant("x", tk.dtypes.string, JOINT, HERE),
+        make("identity", [given], JOINT, HERE),
+    )
+    runtime = Unwatched()
+    runtime.evaluate_computation(Graph([make("save", [key, shared], JOINT, HERE)]), {"x": x})
+    files = [msgpack.unpackb(runtime.storage[h].load_bytes(f"x.{h}.share")) for h in "abc"]
+    pairs = [[np.frombuffer(words, "<u8") for words in file["saves"][0]["words"]] for file in files]
+    for first, second in pairs:
+        assert np.unique([first, second, first + second, first - second]).size == 4 * x.size
+    (a, c), (b, _), _ = pairs
+    assert not (a + b + c).any()

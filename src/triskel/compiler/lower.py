@@ -223,7 +223,8 @@ class _Lowering(Operands):
         if node.op == "keep" and value.public:
             held = {host: [self._object(value, host)] for host in self._hosts}
         elif node.secret:
-            held = dict(self.share(value, node.placement).holdings())
+            x = self.share(value, node.placement)
+            held = dict((transfer.refresh(x) if node.op == "save" else x).holdings())
         else:
             (host,) = node.placement.hosts
             held = {host: [self._object(value, host)]}

@@ -60,6 +60,20 @@ def reveal(x: Share, to: str) -> Var:
     return send(a + c.left + mask.left) + send(b - mask.right)
 
 
+def refresh(x: Share) -> Share:
+    """The same secret, in shares of which each player's two are uniform to anyone else.
+
+    A player that shares its own value holds all of it, and so would the file that it saves. The
+    three draw the masks together, so this hides nothing from them. Cost: nothing.
+    """
+    hosts = list(x.holdings())
+    (s_left, s_right, s), (t_left, t_right, t) = (
+        x.trio.script.draw(hosts, x.ring, x.shape) for _ in range(2)
+    )
+    c = 0 - Both(s_left + t_left, s_right + t_right)
+    return x + Share(c, Dealt(Both(s_left, t_right), s, t))
+
+
 def move(x: Share, to: Trio) -> Share:
     """Give a secret to another trio, which may have hosts in common with the first.
 
