@@ -51,6 +51,16 @@ def test_pytrees_keywords_and_static_leaves():
     np.testing.assert_array_equal(run(body), 1 - 2 * X)
 
 
+def test_a_constant_keeps_the_value_that_it_had_at_the_call():
+    def body(x, y):
+        offset = np.arange(2.0)
+        result = tk.from_jax(jnp.add)(x, offset)
+        offset += 100
+        return result
+
+    np.testing.assert_array_equal(run(body), X + np.arange(2))
+
+
 def test_an_equinox_model_may_hold_secrets():
     model = eqx.nn.MLP(2, 2, 2, 1, use_bias=False, use_final_bias=False, key=jax.random.key(0))
 

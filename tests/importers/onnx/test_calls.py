@@ -76,7 +76,7 @@ def test_an_op_matches_onnxruntime(name):
         (9, step("Clip", min=-1.0), {}),
         (9, step("Pad", pads=[0, 1, 0, 0, 0, 2], value=1.5), {}),
         (9, step("TopK", "x", "y z", k=2), {}),
-        (10, step("Resize", "x s"), {"s": np.float32([1, 1, 2])}),
+        (10, step("Resize", "x s"), {"s": np.float32([1, 2, 0.7])}),
         (11, step("Split", "x", "y z", split=[1, 2], axis=2), {}),
         (11, step("ReduceSum", axes=[1]), {}),
     ],
@@ -98,6 +98,16 @@ def test_an_input_that_equals_a_constant_still_does_once_it_is_rounded(op, priva
     model = made([node], x, c=x["x"])
     (got,), _ = run(model, x, private=private, shares=False)
     assert got.tolist() == reference(model, x)[0].tolist()
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize("op", ["Add", "Clip", "Max", "Less"])
+def test_an_epsilon_below_one_step_still_differs_from_zero(op, private):
+    x = {"x": np.float32([0, 0.5])}
+    nodes = [step(op, "x e")] if op == "Less" else [step(op, "x e", "d"), step("Div", "x d")]
+    model = made(nodes, x, e=np.float32(1e-12))
+    (got,), _ = run(model, x, private=private, shares=False)
+    np.testing.assert_allclose(got, reference(model, x)[0], atol=1e-5)
 
 
 def test_shape_arithmetic_sends_nothing():

@@ -124,7 +124,8 @@ def test_all_ops_that_do_not_run_are_listed_at_once():
         step("Det", "b", "c"),
         step("Fused\x1b[2J", "c", "d", domain="x", secret=31337.0),
         step("LinearRegressor", "d", "e", coefficients=[1.0], post_transform="PROBIT"),
-        step("OneHotEncoder", "e", "y", cats_strings=["31337"]),
+        step("SVMRegressor", "e", "f", rho=[0.5]),
+        step("OneHotEncoder", "f", "y", cats_strings=["31337"]),
         step("Unique", "x", "unused"),
     ]
     model = made(nodes, X)
@@ -132,7 +133,8 @@ def test_all_ops_that_do_not_run_are_listed_at_once():
     assert "31337" not in str(described)
     listed = (
         "Det (2x), LinearRegressor with post_transform=PROBIT (1x), NonZero (1x), "
-        "OneHotEncoder with cats_strings (1x), x.Fused\\x1b[2J (1x)."
+        "OneHotEncoder with cats_strings (1x), SVMRegressor with no coefficients (1x), "
+        "x.Fused\\x1b[2J (1x)."
     )
     for build in lambda: tk.onnx.Model(model), lambda: tk.onnx.Model.owned_by(lab, "m", described):
         with pytest.raises(tk.TraceError) as caught:

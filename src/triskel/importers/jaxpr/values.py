@@ -56,7 +56,8 @@ def from_array(b: Builder, array: Any, dtype: Any) -> Value:
     if is_key(dtype):
         words = np.asarray(jax.random.key_data(array)).astype(np.uint64)
         return b.shrunk(b.constant(words[..., 0] << np.uint64(32) | words[..., 1]))
-    return b.shrunk(b.constant(np.asarray(array, dtype), b.type_for(dtype, public=True)))
+    # A copy, since the user may go on to change the array.
+    return b.shrunk(b.constant(np.array(array, dtype), b.type_for(dtype, public=True)))
 
 
 def is_constant(value: Value) -> bool:

@@ -1,5 +1,6 @@
 """A model that a computation can call."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,6 +26,7 @@ from triskel.language.values import load
 #: The most precise type in the 64-bit ring that holds the squares of values in the thousands.
 DEFAULT_DTYPE = dtypes.fixed(21, 20)
 _SIGNS = dtypes.fixed(1, 0)
+_GUARDS = {"Add", "Clip", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max"}
 
 
 class Signature(NamedTuple):
@@ -86,6 +88,7 @@ class Model:
     ) -> None:
         check_supported(network, label)
         self._network, self._home = network, home
+        self._epsilons = _epsilons(network)
 
     @property
     def inputs(self) -> dict[str, Signature]:
@@ -166,10 +169,22 @@ class Model:
         if tensor.dtype != "float64":
             return Value(exact)
         home = Site(exact.placement, site.origin)
+        if number in self._epsilons:
+            size = home.emit("abs", exact)
+            size = home.emit("maximum", size, home.constant(2.0**-dtype.frac, exact.dtype))
+            exact = home.emit("mul", home.emit("sign", exact), size)
         rounded = home.cast(exact, dtype)
         lost = home.emit("sub", exact, home.cast(rounded, exact.dtype))
         lost = home.emit("mul", lost, home.constant(2.0**dtype.frac, exact.dtype))
         return Value(rounded, ranks=_ranks(exact, home), lost=home.cast(lost, dtype))
+
+
+def _epsilons(network: Network) -> set[int]:
+    """The single numbers that are only added or compared. A tiny one must not round to zero."""
+    others = {x for step in network.steps if step.op not in _GUARDS for x in step.inputs}
+    singles = {number for number, x in network.tensors.items() if math.prod(x.shape) == 1}
+    guards = [step for step in network.steps if step.op in _GUARDS]
+    return (singles - others) & {x for s in guards for x in (*s.inputs, *s.weights.values())}
 
 
 def _check_shape(name: str, port: Port, shape: tuple[int, ...], site: Site) -> None:

@@ -69,7 +69,7 @@ def _resize(
     opset: int,
 ) -> Array:
     if opset < 11:
-        scales, coordinate_transformation_mode, nearest_mode = roi, "asymmetric", "floor"
+        scales, coordinate_transformation_mode = roi, "asymmetric"
     axes = [axis % x.ndim for axis in axes or range(x.ndim)]
     old = np.array([x.shape[axis] for axis in axes])
     crops, inside = coordinate_transformation_mode == "tf_crop_and_resize", np.array(True)
@@ -92,7 +92,8 @@ def _resize(
             inside & ((places >= 0) & (places <= n - 1)).reshape(m, *trailing) if crops else inside
         )
         if mode == "nearest":
-            x = take(x, _ROUNDINGS[nearest_mode](places).clip(0, n - 1).astype(int), axis)
+            rounding = nearest_mode if opset >= 11 else "ceil" if factor < 1 else "floor"
+            x = take(x, _ROUNDINGS[rounding](places).clip(0, n - 1).astype(int), axis)
             continue
         stretch = min(factor, 1) if antialias else 1
         reach = int(np.ceil((1 if mode == "linear" else 2) / stretch))

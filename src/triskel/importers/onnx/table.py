@@ -26,6 +26,8 @@ class Op:
     #: The names of its parameters. The interpreter supplies any that are named `opset`, `outputs`
     #: (a count), `gaps` or `ranks` (a list, with those of each input), or `lost` (see `product`).
     parameters: frozenset[str]
+    #: The attributes that it cannot do without.
+    required: tuple[str, ...]
     #: How many of its outputs it gives; None for all.
     gives: int | None
     #: The values that it runs with, for the settings that have others too.
@@ -37,7 +39,12 @@ OPS: dict[str, Op] = {}
 
 def op(name: str, gives: int | None = 1, **only: Container[Any]) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        OPS[name] = Op(function, frozenset(inspect.signature(function).parameters), gives, only)
+        found = inspect.signature(function).parameters
+        bare = [
+            key for key, x in found.items() if x.kind == x.KEYWORD_ONLY and x.default is x.empty
+        ]
+        required = tuple(key for key in bare if key not in ("opset", "outputs"))
+        OPS[name] = Op(function, frozenset(found), required, gives, only)
         return function
 
     return register
@@ -54,6 +61,7 @@ def obstacles(step: Step) -> list[str]:
         found += [f"{name}={value}" for value in values if value not in row.only[name]]
     if row.gives and any(number is not None for number in step.outputs[row.gives :]):
         found.append("its optional outputs")
+    found = found or [f"no {name}" for name in row.required if name not in given][:1]
     return [f"{step.op} with {each}" for each in found]
 
 
