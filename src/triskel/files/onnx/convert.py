@@ -84,7 +84,9 @@ class _Converter:
         steps, used = _needed(steps, {port.value for port in outputs.values()})
         tensors = {number: self.tensors[number] for number in sorted(used & self.tensors.keys())}
         # The members of an ensemble have labels of their own, which are only positions.
-        classes = tuple(self.words) or tuple(self.zipped or self.classes)
+        classes: tuple[int | str, ...] = tuple(self.zipped or self.classes)
+        if self.words:
+            classes = tuple(self.words)
         return Network(inputs, outputs, tuple(steps), tensors, classes, self.names)
 
     def _define(self, name: str) -> int:
