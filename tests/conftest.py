@@ -1,6 +1,13 @@
 import gc
+import os
+import signal
 
 import pytest
+
+# The tests already fill the cores, and OpenBLAS's idle threads would spin on them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# A shell's background job ignores Ctrl-C, and the tests that press it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

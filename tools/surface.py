@@ -27,6 +27,7 @@ PACKAGES = ("learn", "onnx", "init", "rounding", "scaling", "jacobian")
 RETURNED = (
     "triskel.cluster.local.LocalCluster",
     "triskel.dtypes.Fixed",
+    "triskel.importers.onnx.model.Signature",
     "triskel.jacobian._sparse.Dimension",
     "triskel.runtime.rehearsal.Line",
     "triskel.runtime.rehearsal.Rehearsal",
