@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ import pandas as pd
 import pytest
 from soak_deployment import PARTIES, Deployment
 
-import triskel as tk
 from triskel.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -37,11 +35,7 @@ def triskel(capsys, monkeypatch, tmp_path):
     return run
 
 
-def test_the_manuals_commands(triskel, monkeypatch, tmp_path):
-    # The test of the manual's Python does the same work on local workers.
-    monkeypatch.setattr(
-        tk, "local_cluster", lambda _, storage: nullcontext(tk.LocalRuntime(storage))
-    )
+def test_the_manuals_commands(triskel, tmp_path):
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
     manual = (ROOT / "docs" / "tables.md").read_text().replace("\\\n", "")
     describe, train, predict = re.findall("^triskel (.*)", manual, re.MULTILINE)[:3]
