@@ -173,6 +173,20 @@ def test_any_other_use_is_refused_with_the_line(misuse):
     assert isinstance(caught.value, tk.RangeError)
 
 
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda x: INF / x,
+        lambda x: x * np.array([1, INF, 1]),
+        lambda x: x @ np.array([1, -INF, 1]),
+        lambda x: np.array([INF, 0, 0]) @ x,
+    ],
+)
+def test_an_infinite_factor_is_refused_before_the_run(misuse):
+    with pytest.raises(tk.TraceError, match=f"{place(misuse, 0)}: A constant in .* is infinite"):
+        prepare(on_shares(misuse, X)[0].trace())
+
+
 def test_a_host_may_mask_what_it_shares_but_never_sends_the_hidden_entries():
     def program(target):
         @tk.computation

@@ -128,6 +128,8 @@ def leak(x):
         (lambda x: tk.loop(2, lambda y: y, x), "lambda i, carry"),
         (lambda x: tk.scan(0, lambda c, y: (c, y), x), "lambda carry, x"),
         (lambda x: tk.loop(2, lambda i, y: y + x[i - 1 : i + 1].sum(), 0), r"\[-1:1\]"),
+        (lambda x: tk.loop(4, lambda i, y: y + x[2 - i : 4 - i].sum(), 0), r"\[-1:1\]"),
+        (lambda x: tk.loop(9, lambda i, y: y + x[2 * i - 4 : 2 * i - 2].sum(), 0), r"\[-2:0\]"),
         (lambda x: tk.scan(lambda c, y: c, 0, x), r"\(carry, y\)"),
         (lambda x: tk.scan(lambda c, y: (c, y), 0, (x, x.T)), "same number of rows"),
         (leak, "inside a loop is used after it"),

@@ -85,12 +85,15 @@ class _Masks:
             free = node.op in _UNLIMITED
             pairs = [None if free and x.public else self._pair(x, node) for x in node.args]
             if not any(pairs):
+                _refuse_infinite_factor(node)
                 return node
             handler = _HANDLERS.get("move" if OPS[node.op].moves else node.op)
             usable = handler and all(pair.level.sign for pair in pairs if pair)
             result = handler(self, node, pairs) if handler and usable else None
             if result is None:
                 _refuse_strict(node, pairs)
+        if result is None:
+            _refuse_infinite_factor(node)
         if not isinstance(result, _Pair):
             return result or node
         if equals(result.keep, True):
@@ -331,6 +334,15 @@ def _refuse_strict(node: Node, pairs: list[_Pair | None]) -> None:
                 f"{use}. It can only mask a softmax, a max or min, an exp or a comparison. "
                 + (remedy(abs(huge), dtype) if abs(huge) < _ENDLESS else "Use a value that fits.")
             )
+
+
+def _refuse_infinite_factor(node: Node) -> None:
+    factors = {"mul": node.args, "matmul": node.args, "div": node.args[:1]}.get(node.op, ())
+    if any(x.value is not None and np.isinf(x.value).any() for x in factors):
+        raise MaskError(
+            f"{node.origin}: A constant in `{node.op}` is infinite, which {node.dtype!r} cannot "
+            "hold. Use a value that fits, or mask entries with `where`."
+        )
 
 
 _HANDLERS: dict[str, Callable[[_Masks, Node, list[_Pair | None]], _Pair | Node | None]] = {

@@ -12,6 +12,7 @@ from triskel.graph.node import MAX_ELEMENTS, MAX_RANK, Node
 from triskel.graph.ops import OPS
 from triskel.language.emit import Site, Where, awaits_argument, dtype_of
 from triskel.language.expression import Expression
+from triskel.language.loops import turns
 from triskel.language.types import ShapeType
 
 _ALL = slice(None)
@@ -131,7 +132,7 @@ def _window(site: Site, window: slice) -> Node:
         _terms(start, -1, terms)
         length = terms.pop(None, 0)
         if not any(terms.values()) and window.step != 0 and abs(length) <= MAX_ELEMENTS:
-            _check_first_turn(site, start, length)
+            _check_edge(site, start, length)
             return site.emit("add", *site.unify(start, np.arange(0, length, window.step or 1)))
     raise ShapeError(
         f"{site.origin}: A slice in a loop must have the same length on every turn. "
@@ -139,17 +140,27 @@ def _window(site: Site, window: slice) -> Node:
     )
 
 
-def _check_first_turn(site: Site, start: Node, length: int) -> None:
+def _check_edge(site: Site, start: Node, length: int) -> None:
     """Refuse `x[i - 1 : i + 1]`, which would join the array's last item to its first."""
     terms: Counter[Any] = Counter()
     _terms(start, 1, terms)
     first = terms.pop(None, 0)
-    counted = all(isinstance(term, Node) and term.op == "counter" for term in terms)
-    if counted and (first < 0) != (first + length < 0):
-        raise ShapeError(
-            f"{site.origin}: On the loop's first turn this slice is [{first}:{first + length}], "
-            "which crosses the edge of the array. Shift it, or pad the array with `concatenate`."
-        )
+    if not all(isinstance(term, Node) and term.op == "counter" for term in terms):
+        return
+    starts, lengths = [first], dict(enumerate(turns.get(), 1))
+    for counter, stride in terms.items():
+        # If any turn crosses the edge, one that starts nearest to it does.
+        near = -first // stride if stride else 0
+        steps = lengths.get(counter.attrs["depth"]) or 0
+        starts += [first + stride * i for i in range(near - 1, near + 2) if 0 < i < steps]
+        starts += [first + stride * (steps - 1)] * (steps > 0)
+    for low in starts:
+        if (low < 0) != (low + length < 0):
+            raise ShapeError(
+                f"{site.origin}: On one turn of the loop this slice is [{low}:{low + length}], "
+                "which crosses the edge of the array. Shift it, or pad the array with "
+                "`concatenate`."
+            )
 
 
 def _width(item: Any) -> int:

@@ -19,7 +19,8 @@ from triskel.language.placements import from_graph
 #: From the counter and the carries, the next carries and the values to stack.
 Body = Callable[[Node, list[Node]], tuple[Sequence[Node], Sequence[Node]]]
 
-_depth: ContextVar[int] = ContextVar("depth", default=0)
+#: The number of turns of each loop that is being traced, from the outermost in.
+turns: ContextVar[tuple[int | None, ...]] = ContextVar("turns", default=())
 
 
 class _Start(NamedTuple):
@@ -45,8 +46,8 @@ def build_loop(
     """
     site = Site(placement, origin)
     starts = [_Start(x, None if x.public else x.placement) for x in initial]
-    depth = _depth.get() + 1
-    token = _depth.set(depth)
+    token = turns.set((*turns.get(), steps))
+    depth = len(turns.get())
     try:
         # A pass changes at least one carry, and a carry changes only a few times.
         for _ in range(4 * len(starts) + 1):
@@ -68,7 +69,7 @@ def build_loop(
             carries = [_carry(site, counter, _Start(first, None)), *carries]
             following = [again, *following]
     finally:
-        _depth.reset(token)
+        turns.reset(token)
     parts = (counter, *carries, *following, *stacked)
     node = build.make("loop", parts, placement, origin, steps=steps, carries=len(carries))
     results = [
