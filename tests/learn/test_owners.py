@@ -157,6 +157,22 @@ def test_tables_that_do_not_fit_together(right, options, message, tables, patien
         fit(tables(patients[["id", "income", "dose"]], patients[right], **options))
 
 
+def test_a_forgotten_id_of_numbers_is_asked_for(tables, patients):
+    table = patients.assign(id=range(240))
+    with pytest.raises(tk.ArgumentError, match="add `--id 'id'`"):
+        fit(tables(table[["id", "dose"]], table[["id", "cost"]]))
+    with pytest.raises(tk.ArgumentError, match="name their column of ids with `--id`"):
+        fit(tables(table[["id", "dose", "age"]], table[["id", "dose", "cost"]]))
+
+
+def test_owners_who_code_a_column_differently_are_both_named(tables, patients):
+    coded = patients.assign(ill=(patients["ill"] == "yes") * 1)
+    message = "'ill' holds numbers in b's b.csv, but 'no', 'yes' in a's a.csv"
+    with pytest.raises(tk.ArgumentError, match=message):
+        fit(tables(patients[:120], coded[120:]))
+    assert "dose" in fit(tables(patients[:120], coded[120:], exclude="ill")).feature_names_in_
+
+
 def test_one_copy_of_a_column_can_be_left_out(tables, patients):
     parts = patients[["id", "income", "dose", "age"]], patients[["id", "dose", "cost"]]
     ours = fit(
@@ -190,9 +206,10 @@ def test_ids_match_as_other_programs_spell_them(tables, patients):
     assert ours.coef_ == pytest.approx(expected[:2] * [1e-6, 1e3])
 
 
-def test_ids_that_are_taken_for_numbers_are_pointed_out(tables, patients):
-    with open_session(tables(patients.assign(id=range(240))), "a") as session:
-        assert "Took 'id' for quantities" in str(
+@pytest.mark.parametrize("name", ["id", "Customer No.", "patient_number"])
+def test_ids_that_are_taken_for_numbers_are_pointed_out(name, tables, patients):
+    with open_session(tables(patients.assign(**{name: range(240)})), "a") as session:
+        assert f"Took '{name}' for quantities" in str(
             Training(session, "cost", Recipe("linear"), None).notes()
         )
 

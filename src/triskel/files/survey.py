@@ -168,7 +168,8 @@ def _words(name: str) -> list[str]:
 def is_id(name: str) -> bool:
     """Whether a heading suggests a column of ids."""
     words = _words(name)
-    return " ".join(words) in _PEOPLE or words[-1:] in (["id"], ["mrn"], ["ssn"])
+    person = re.sub(" (no|nr|num|number)$", "", " ".join(words))
+    return person in _PEOPLE or words[-1:] in (["id"], ["mrn"], ["ssn"])
 
 
 def _is_personal(name: str) -> bool:

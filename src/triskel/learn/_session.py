@@ -135,6 +135,12 @@ def open_session(
     if tables.runtime is not None:
         if out is not None and PurePath(out) == PurePath(tables.files.get(to, "")):
             raise _overwrite(out)
+        # The worker would refuse this too, but only once every operator had approved the run.
+        if out is not None and (PurePath(out).is_absolute() or ".." in PurePath(out).parts):
+            raise ArgumentError(
+                f"The result is written in {to}'s data folder, and {os.fspath(out)} is not a path "
+                "inside it. Write it relative to that folder, with no `..`."
+            )
         players = _players(tables, named, to, tables.runtime.hosts)
         yield Session(tables, tables.runtime, players, to, None)
         return

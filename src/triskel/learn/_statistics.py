@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import triskel as tk
+from triskel.display import counted
 from triskel.errors import ArgumentError
 from triskel.files.survey import MAX_CATEGORIES, MIN_ROWS
 from triskel.language.expression import Expression
@@ -62,8 +63,8 @@ class Statistics:
             )
         return [
             *notes,
-            f"Figures from fewer than {self.min_count} rows are suppressed, but some can be "
-            "worked out from the others.",
+            f"Figures from fewer than {counted(self.min_count, 'row')} are suppressed, but some "
+            "can be worked out from the others.",
         ]
 
     def program(self) -> dict[str, Expression]:

@@ -203,6 +203,9 @@ def arrange(
     inner = tables.join == "inner" and len(stacks) > 1
     layout = Layout(stacks, row_id, inner, tuple(ignored.values()))
     _check(layout)
+    # Columns that a model asks for by name are read as the model says, whatever they look like.
+    for stack in () if only else stacks:
+        _check_types(stack)
     return layout
 
 
@@ -253,6 +256,19 @@ def _merged(name: str, sources: Sequence[Source]) -> Column:
     return Column(columns[0].name, kind, tuple(categories[key] for key in sorted(categories)))
 
 
+def _check_types(stack: Stack) -> None:
+    """Refuse a column that one owner codes as numbers and another as words."""
+    for column in stack.columns:
+        name = fold(column.name)
+        typed = {source.columns[name].type: source for source in stack.sources}
+        if "number" in typed and (worded := typed.get("category")):
+            raise ArgumentError(
+                f"{column.name!r} holds numbers in {typed['number']}, but "
+                f"{listed(worded.columns[name].categories)} in {worded}. Write it alike in both, "
+                "or leave it out with `--exclude`."
+            )
+
+
 def _check(layout: Layout) -> None:
     for stack in layout.stacks:
         if not stack.columns:
@@ -265,11 +281,17 @@ def _check(layout: Layout) -> None:
             both = [ours[name] for name in ours if name in theirs]
             apart = [x for key, x in (ours | theirs).items() if (key in ours) != (key in theirs)]
             if both:
+                if layout.id is not None:
+                    copy = f"{second.sources[0].owner}:{both[0]}"
+                    remedy = f"keep one copy of each column, as with `--exclude {copy!r}`"
+                elif len(both) == 1:
+                    remedy = f"add `--id {both[0]!r}`"
+                else:
+                    remedy = "name their column of ids with `--id`"
                 raise ArgumentError(
                     f"{first} and {second} both have {listed(both)}, but only one has "
                     f"{listed(apart)}. To stack them, rename or `--exclude` the columns that "
-                    "differ. To line them up by id, keep one copy of each column, as with "
-                    f"`--exclude '{second.sources[0].owner}:{both[0]}'`."
+                    f"differ. To line them up by id, {remedy}."
                 )
             if layout.id is None:
                 raise ArgumentError(
