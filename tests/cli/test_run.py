@@ -1,3 +1,4 @@
+import io
 import runpy
 import sys
 
@@ -98,6 +99,26 @@ def test_a_script_must_say_which_computation(triskel, tmp_path):
     assert "broken.py:2: This is not valid Python" in triskel("run", "broken.py")[2]
     assert "has no computation" in triskel("run", "none.py")[2]
     assert "one of scaled, again" in triskel("run", "two.py")[2]
+
+
+@pytest.mark.filterwarnings("always::UserWarning")
+def test_a_warning_is_one_line(triskel, tmp_path):
+    dropped = SCRIPT.replace(
+        "    with joint:", '    tk.save("y.npy", x, placement=b)\n    with joint:'
+    )
+    (tmp_path / "job" / "job.py").write_text(dropped)
+    status, _, errors = triskel("inspect", "job/job.py", "--arg", "key=x.csv")
+    assert status == 0
+    assert errors.startswith("Warning: job/job.py:11: This `save` will not run.")
+    assert errors.count("\n") == 1
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(triskel, monkeypatch):
+    screen = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", screen)
+        assert triskel("inspect", "job/job.py", "--arg", "key=€.csv")[0] == 0
+    assert b"\\u20ac.csv" in screen.buffer.getvalue()
 
 
 def test_the_version(triskel):

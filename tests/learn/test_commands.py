@@ -77,8 +77,22 @@ def test_mistakes_that_need_no_workers(triskel, tmp_path):
     assert "Say who learns" in triskel("describe --data a=a.csv --data b=b.csv", 1)
 
 
+def test_a_saved_program_replaces_only_a_program(triskel, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    table = Path(shutil.copy(SAMPLES / "north.csv", tmp_path))
+    describe = "describe --data north=north.csv --save-program"
+    for name in ("north.csv", "~/north.csv"):
+        assert "north.csv, which is not a program" in triskel(f"{describe} {name}", 1)
+    assert table.read_bytes() == (SAMPLES / "north.csv").read_bytes()
+    (tmp_path / "job").write_bytes(b"")
+    triskel(f"{describe} job")
+    first = (tmp_path / "job").read_bytes()
+    triskel(f"{describe} job --min-count 3")
+    assert (tmp_path / "job").read_bytes() != first
+
+
 def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(triskel, tmp_path):
-    with Deployment(tmp_path / "cluster") as cluster:
+    with Deployment(tmp_path / "cluster", {"checker": {"submit": PARTIES}}) as cluster:
         for owner in ("clinic", "lab"):
             shutil.copy(SAMPLES / f"{owner}.csv", cluster.data(owner))
         cluster.start("clinic", options=["--publish=clinic.csv", "--publish=m.secret"])
@@ -101,6 +115,8 @@ def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(triskel,
         assert "which ids matched" not in shown["lab"]
 
         predict = f"predict {remote} --model clinic=m.secret --join inner --out scores.csv"
+        for out in ("../scores.csv", tmp_path / "scores.csv"):
+            assert "in clinic's data folder" in triskel(f"{predict} --out {out}", 1)
         told = triskel(f"{predict} --inspect --save-program predict.tk")
         assert "clinic learns which ids matched" in told
         assert "clinic learns which ids matched" in triskel("inspect predict.tk")
@@ -111,6 +127,20 @@ def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(triskel,
         )
         assert np.corrcoef(scores["prediction"], table["area"])[0, 1] > 0.98
         assert not list(tmp_path.glob("*.csv")) + list(cluster.data("lab").glob("scores*"))
+
+        def asked(client, count):
+            line = f"describe {BOTH} --min-count {count} --cluster {cluster.file(client)}"
+            return triskel(line, 1)
+
+        # An operator can tell a command by its id, with a client that may only submit.
+        assert asked("analyst", 10) == asked("checker", 10) != asked("analyst", 9)
+        digest = re.search(r"triskel approve (\w+)", asked("checker", 10))[1]
+        for party in PARTIES:
+            triskel(f"approve {digest} --yes --cluster {cluster.file(party)}")
+        assert "not approved" in asked("analyst", 9)
+        withheld = asked("checker", 10)
+        assert "gives this client no results" in withheld
+        assert "Warning" not in withheld
 
         lab = cluster.data("lab") / "lab.csv"
         lab.write_text(re.sub(r"(P100),[^,]*", r"\1,MARKER", lab.read_text()))

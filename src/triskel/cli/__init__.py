@@ -1,8 +1,11 @@
 """The `triskel` command. Each subcommand imports what it needs only when it runs."""
 
+import io
 import re
 import sys
 import traceback
+import warnings
+from pathlib import Path
 from types import TracebackType
 from typing import Annotated
 
@@ -68,10 +71,21 @@ def _own_fault(error: Exception, step: TracebackType) -> str:
     return "".join(["Traceback (most recent call last):\n", *lines]).rstrip()
 
 
+def _warn(message: Warning | str, _: type, filename: str, lineno: int, *__: object) -> None:
+    """Show a warning as one message, with its line only if that is not Triskel's."""
+    ours = Path(filename).is_relative_to(Path(triskel.__file__).parent)
+    typer.echo(plain(f"Warning: {'' if ours else f'{filename}:{lineno}: '}{message}"), err=True)
+
+
 def main(argv: list[str] | None = None) -> None:
     """Run a command. An error that the user can mend is one message, and exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name may have letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(argv, prog_name="triskel")
+        with warnings.catch_warnings():
+            warnings.showwarning = _warn  # type: ignore[assignment]
+            app(argv, prog_name="triskel")
     except Exception as error:
         step = in_program(error)
         if isinstance(error, TriskelError):

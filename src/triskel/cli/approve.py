@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def command(
     program: Annotated[
         str | None,
-        typer.Argument(metavar="[ID]", help="A program's id. By default, each one that is held."),
+        typer.Argument(metavar="ID", help="A program's id. By default, each one that is held."),
     ] = None,
     listing: Annotated[bool, typer.Option("--list", help="List all programs on file.")] = False,
     revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw or discard ID.")] = False,

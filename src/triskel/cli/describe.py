@@ -12,9 +12,12 @@ def command(
     data: tables.Data,
     to: tables.To = None,
     by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Describe each of its groups apart.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="One column, whose groups are described apart."),
     ] = None,
-    min_count: Annotated[int, typer.Option(help="Suppress figures from fewer rows.")] = 10,
+    min_count: Annotated[
+        int, typer.Option(metavar="N", help="Suppress figures from fewer rows.")
+    ] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print all figures as JSON.")] = False,
     row_id: tables.Id = None,
     join: tables.How = tables.Join.EXACT,

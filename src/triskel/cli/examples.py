@@ -13,7 +13,9 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(help="A folder that is new or empty.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="A folder that is new or empty.")
+    ],
 ) -> None:
     """Copy the example programs and sample tables into a folder."""
     # A wheel carries them inside the package. An editable install reads its checkout's.

@@ -30,7 +30,10 @@ def command(
         ),
     ] = None,
     draw: Annotated[
-        Path | None, typer.Option(help="Draw the graph in a .dot file, or a .svg with Graphviz.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Draw the graph in a .dot file, or a .svg with Graphviz."
+        ),
     ] = None,
 ) -> None:
     """Show who learns what, and the bytes and rounds of each line, without running anything."""

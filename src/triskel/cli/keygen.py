@@ -7,9 +7,12 @@ import typer
 
 
 def command(
-    name: Annotated[str, typer.Argument(help="The party's or the client's name.")],
-    folder: Annotated[Path, typer.Option(help="Where to write NAME.key and NAME.crt.")] = Path(),
-    days: Annotated[int, typer.Option(help="How long the certificate lasts.")] = 825,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The party's or the client's name.")],
+    folder: Annotated[
+        Path,
+        typer.Option("--folder", metavar="FOLDER", help="Where to write NAME.key and NAME.crt."),
+    ] = Path(),
+    days: Annotated[int, typer.Option(metavar="N", help="How long the certificate lasts.")] = 825,
     renew: Annotated[
         bool, typer.Option("--renew", help="Keep the key, and replace only its certificate.")
     ] = False,

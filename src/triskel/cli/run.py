@@ -27,11 +27,14 @@ def command(
         ),
     ] = None,
     cluster: Annotated[
-        Path | None, typer.Option(help="Use the workers in this cluster file, and start none.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Use the workers in this cluster file, and start none."),
     ] = None,
-    key: Annotated[Path | None, typer.Option(help="This client's key, with --cluster.")] = None,
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="This client's key, with --cluster.")
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A folder in which to write each output as NAME.npy.")
+        Path | None, typer.Option(metavar="FOLDER", help="Where to write each output as NAME.npy.")
     ] = None,
     report: Annotated[bool, typer.Option("--report", help="Show costs by link and line.")] = False,
     rehearse: Annotated[

@@ -15,7 +15,9 @@ from triskel.cli.worker import ClusterFile, KeyFile
 def command(
     cluster: ClusterFile = Path("cluster.toml"),
     key: KeyFile = None,
-    wait: Annotated[float, typer.Option(help="Seconds to keep trying, while workers start.")] = 0,
+    wait: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long to keep trying, while workers start.")
+    ] = 0,
 ) -> None:
     """Test the links to each worker, and between the workers. Exits with 1 if any is broken."""
     from triskel.cluster.config import read_roster

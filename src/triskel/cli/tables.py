@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -28,7 +30,10 @@ Data = Annotated[
     list[str],
     typer.Option(metavar="OWNER=FILE", help="A CSV, TSV, Parquet or xlsx table. Repeatable."),
 ]
-To = Annotated[str | None, typer.Option(metavar="HOST", help="Who learns the result.")]
+To = Annotated[
+    str | None,
+    typer.Option(metavar="HOST", help="Who learns the result. Needed if there are several owners."),
+]
 Id = Annotated[
     str | None,
     typer.Option("--id", metavar="COLUMN", help="Lines up tables that have different columns."),
@@ -43,9 +48,14 @@ Exclude = Annotated[
 ]
 Cluster = Annotated[
     Path | None,
-    typer.Option(help="Use the workers in this cluster file. Paths are then in their folders."),
+    typer.Option(
+        metavar="FILE",
+        help="Use the workers in this cluster file. Paths are then in their folders.",
+    ),
 ]
-Key = Annotated[Path | None, typer.Option(help="This client's key, with --cluster.")]
+Key = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="This client's key, with --cluster.")
+]
 Helper = Annotated[
     list[str] | None,
     typer.Option(metavar="HOST", help="A player, if there are under three owners. Repeatable."),
@@ -95,6 +105,8 @@ def carry_out(plan: Plan, command: str, inspect: bool, program: Path | None) -> 
     from triskel.language.origin import pinned
     from triskel.learn._session import trace
 
+    if program:
+        _check_replaceable(Path(os.path.expanduser(program)))
     origin = Origin(f"triskel {command}", 1)
     with pinned(origin):
         graph = trace(plan)
@@ -106,7 +118,9 @@ def carry_out(plan: Plan, command: str, inspect: bool, program: Path | None) -> 
     if inspect or program:
         raise typer.Exit
     try:
-        with progress_bar(command.capitalize()) as progress:
+        with progress_bar(command.capitalize()) as progress, warnings.catch_warnings():
+            # Each command says where its result went, and its user has no `save` to add.
+            warnings.filterwarnings("ignore", ".* may not receive outputs from ")
             result = plan.session.runtime.evaluate_computation(graph, progress=progress)
     except TriskelError as error:
         # The user wrote no line of this program.
@@ -114,6 +128,20 @@ def carry_out(plan: Plan, command: str, inspect: bool, program: Path | None) -> 
         raise
     typer.echo(result.report.summary(), err=True)
     return result
+
+
+def _check_replaceable(path: Path) -> None:
+    """A program may have any ending, so a slip could put it in the place of a table."""
+    from triskel.runtime.programs import load_program
+
+    if os.path.exists(path) and path.stat().st_size:
+        try:
+            load_program(path)
+        except TriskelError:
+            raise ArgumentError(
+                f"--save-program would overwrite {path}, which is not a program. "
+                "Choose another name, such as job.triskel."
+            ) from None
 
 
 def say(*lines: object) -> None:

@@ -32,15 +32,28 @@ def command(
         ),
     ] = None,
     holdout: Annotated[
-        float, typer.Option(help="The share of rows to keep for testing, such as 0.2.")
+        float,
+        typer.Option(
+            metavar="FRACTION", help="The share of rows to keep for testing, such as 0.2."
+        ),
     ] = 0.0,
     l2: Annotated[
-        float | None, typer.Option("--l2", help="The penalty. By default, linear 0 and logistic 1.")
+        float | None,
+        typer.Option(
+            "--l2",
+            metavar="NUMBER",
+            help="The penalty. By default, linear 0, logistic 1, and mlp by its task.",
+        ),
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(help="Passes over the rows. A linear model needs just one.")
+        int | None,
+        typer.Option(
+            metavar="N", help="Passes over the rows, for a logistic model (15) or an mlp."
+        ),
     ] = None,
-    hidden: Annotated[int, typer.Option(help="The width of an mlp's hidden layer.")] = 64,
+    hidden: Annotated[
+        int, typer.Option(metavar="N", help="The width of an mlp's hidden layer.")
+    ] = 64,
     classes: Annotated[
         str | None,
         typer.Option(metavar="A,B,C", help="The target's classes, if some are rare."),

@@ -13,16 +13,22 @@ import typer
 from triskel.errors import ArgumentError
 
 ClusterFile = Annotated[
-    Path, typer.Option("--cluster", envvar="TRISKEL_CLUSTER", help="The cluster file.")
+    Path,
+    typer.Option("--cluster", metavar="FILE", envvar="TRISKEL_CLUSTER", help="The cluster file."),
 ]
 KeyFile = Annotated[
     Path | None,
-    typer.Option("--key", help="Your private key. By default, the one beside its certificate."),
+    typer.Option(
+        "--key",
+        metavar="FILE",
+        help="Your private key. By default, $TRISKEL_KEY or the one beside its certificate.",
+    ),
 ]
 StateFolder = Annotated[
     Path | None,
     typer.Option(
         "--state",
+        metavar="FOLDER",
         help="Where approvals and the audit log lie. By default, NAME.state by the cluster file.",
     ),
 ]
@@ -31,17 +37,26 @@ log = logging.getLogger("triskel.worker")
 
 
 def command(
-    data: Annotated[Path, typer.Option(help="The only folder that programs may read and write.")],
+    data: Annotated[
+        Path,
+        typer.Option(metavar="FOLDER", help="The only folder that programs may read and write."),
+    ],
     cluster: ClusterFile = Path("cluster.toml"),
     key: KeyFile = None,
     state: StateFolder = None,
     listen: Annotated[
         str | None,
-        typer.Option(help="HOST:PORT to listen at. By default, our address in the cluster file."),
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Where to listen. By default, your address in the cluster file.",
+        ),
     ] = None,
     publish: Annotated[
         list[str] | None,
-        typer.Option(help="A file in the data folder whose description clients may have. Repeats."),
+        typer.Option(
+            metavar="FILE",
+            help="A file in the data folder whose description clients may have. Repeatable.",
+        ),
     ] = None,
 ) -> None:
     """Serve one party's data folder, running only the programs that you approve."""
