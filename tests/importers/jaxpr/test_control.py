@@ -153,3 +153,11 @@ def test_memory_does_not_grow_with_the_steps():
 
     peak(1)
     assert peak(300) < peak(10) + 20 * 8000
+
+
+def test_a_carry_of_one_element_may_start_as_a_constant():
+    def total(x):
+        return lax.fori_loop(0, 3, lambda i, bias: bias + x[i], jnp.zeros(1))
+
+    x = np.array([0.5, -2.0, 4.0])
+    assert_same(on_shares(total, x), [np.array([2.5])])

@@ -211,6 +211,65 @@ def test_adams_state_keeps_its_bits_between_calls():
     assert_same([got], [want], 20 * STEP / 2**-10)
 
 
+def by_hand_rmsprop(g, v, _):
+    v = 0.999 * v + (1 - 0.999) * g * g
+    return g / (jnp.sqrt(v) + 1e-8), v
+
+
+OPTIMISERS = {
+    "by_hand": optax.GradientTransformation(jnp.zeros_like, by_hand_rmsprop),
+    "injected": optax.inject_hyperparams(optax.adam)(1.0),
+    "yogi": optax.yogi(1.0),
+    "adadelta": optax.adadelta(1.0),
+    "adamax": optax.adamax(1.0),
+    "accumulated": optax.MultiSteps(optax.adam(1.0), 2),
+    "skipping": optax.apply_if_finite(optax.adam(1.0), 2),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMISERS)
+@pytest.mark.parametrize("by_calls", [False, True])
+def test_other_optimisers_keep_their_small_moments(name, by_calls):
+    def steps(gradients, wrap=lambda fn: fn, scan=lax.scan):
+        state, update = wrap(OPTIMISERS[name].init)(gradients[0]), wrap(OPTIMISERS[name].update)
+        return scan(lambda state, g: update(g, state, g)[::-1], state, gradients)[1]
+
+    def outside(_):
+        return lambda gradients: steps(gradients, tk.from_jax, tk.scan)
+
+    gradients = GRADIENTS[:6, [0, 2, 3]]
+    (got,) = on_shares(steps, gradients, wrap=outside if by_calls else tk.from_jax)
+    # The first moment is wrong by 20 steps, as Adam's is, in a gradient of 2^-6.
+    np.testing.assert_allclose(got, in_jax(steps, gradients)[0], rtol=20 * STEP / 2**-6)
+
+
+def test_only_a_moment_comes_back_in_the_finer_type():
+    def step(g):
+        v = 0.001 * g * g
+        return v, jnp.sqrt(v), 0.1 / (jnp.sqrt(v) + 1e-8) * g
+
+    def typed(fn):
+        def run(g):
+            results = tk.from_jax(fn)(g)
+            assert [x.dtype.frac for x in results] == [44, 18, 18]
+            return results
+
+        return run
+
+    gradients = GRADIENTS[0, [0, 2, 3]]
+    assert_same(rehearsed(step, gradients, wrap=typed), in_jax(step, gradients), 1e-3)
+
+
+def test_an_entry_that_a_secret_picks_equals_the_same_number_in_the_data():
+    edges = np.array([0.2, 1.3, 4.7, 5.1, 5.8, 6.3])
+
+    def binned(x, index):
+        return jnp.asarray(edges)[index] == x, jnp.digitize(x, edges), jnp.histogram(x, edges)[0]
+
+    arrays = np.tile(edges, 3), np.arange(18) % 6
+    assert_same(on_shares(binned, *arrays), in_jax(binned, *arrays))
+
+
 def test_a_float_may_be_split_by_masking_its_low_bits():
     def square(x):
         bits = lax.bitcast_convert_type(x, jnp.int64) & -(2**27)

@@ -73,8 +73,8 @@ class Algebra(Builder):
                 return self.where(bit, y, self.zero(y))
             if x.op == "where" and {scalar(arg) for arg in x.args[1:]} <= {-1, 0, 1}:
                 return self.where(x.args[0], *(self.mul(y, arg) for arg in x.args[1:]))
-        if (fine := self.moments.twin(x)) and fine.op == "rsqrt":  # It may not fit on its own.
-            return self.cast(self.op("mul", fine, y), self.real)
+        if product := self.moments.product(x, y):
+            return product
         if x.op == "div" and x.args[0].op == "div" and x.args[0].args[1] is x.args[1]:
             # A quotient's derivative. 1/d² would lose most of its digits.
             top, d = x.args[0].args
@@ -144,6 +144,12 @@ class Algebra(Builder):
         """With an epsilon that would round to nothing raised to one step."""
         if self.has_epsilon(unshaped(x)):
             return self.reshape(self.op("add", unshaped(x).args[0], self.step), x.dims)
+        if x.op == "add" and self.moments.twin(x.args[0]) and (c := x.args[1]).public:
+            # An optimiser's epsilon may be carried through a loop, and so be no constant.
+            raised = self.op("where", self.op("less", 0.0, c), self.op("maximum", c, self.step), c)
+            return self.op("add", x.args[0], raised)
+        if x.op == "maximum" and any(map(self.has_epsilon, x.args)):  # As in Adamax.
+            return self.op("maximum", *map(self._guarded, x.args))
         return x
 
     def function(self, op: str, x: Node) -> Node:

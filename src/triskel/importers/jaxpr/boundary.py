@@ -89,7 +89,7 @@ class _Call:
             ]
             results = [values.accepted(x) for x in b.run(program, args)]
         results = [
-            b.full(b.moments.twin(x) or x, aval.shape)
+            b.full(b.moments.kept(x), aval.shape)
             for x, aval in zip(results, program.out_avals, strict=True)
         ]
         return _replaced(self._returned, is_array, [Expression(x) for x in results])

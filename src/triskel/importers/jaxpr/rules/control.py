@@ -99,11 +99,10 @@ def _loop(
     """
 
     def kind(x: Node) -> tuple[bool, DType]:
-        return x.public, (b.moments.twin(x) or x).dtype
+        return x.public, b.moments.kept(x).dtype
 
     def stored(x: Node, dtype: DType, shape: Shape) -> Node:
-        twin = b.moments.twin(x) if dtype == b.moments.dtype else None
-        return b.full(b.cast(twin or x, dtype), shape)
+        return b.cast(b.full(b.moments.kept(x) if dtype == b.moments.dtype else x, shape), dtype)
 
     def handed_on(x: Node) -> Node:
         return b.cast(x, b.real) if x.dtype == b.moments.dtype else x

@@ -191,6 +191,8 @@ def _picked(b: Interpreter, hot: Node, x: Node) -> Node:
         return b.op("where", hot, x, 0)
     if x.dtype.is_boolean:
         return b.op("less", 0, _picked(b, hot, b.cast(x, dtypes.int32)))
+    if x.dtype.is_float:  # Rounded as data is, so that an entry still equals the same number.
+        x = b.op("mul", b.op("round", b.op("div", x, b.step)), b.step)
     dtype = b.real if x.dtype.is_float else x.dtype
     return b.op("matmul", b.cast(hot, dtype), x)
 
