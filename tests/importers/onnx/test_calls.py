@@ -11,6 +11,7 @@ from importers.onnx.running import clinic, joint, lab, made, program, reference,
 from onnx import TensorProto
 from onnx.numpy_helper import from_array
 from sklearn.ensemble import BaggingClassifier
+from sklearn.preprocessing import QuantileTransformer
 
 import triskel as tk
 from triskel.files.onnx.description import describe
@@ -34,6 +35,14 @@ CASES = {
     "vectorizer": [step("FeatureVectorizer", "x x", inputdimensions=[2, 4])],
     "imputer": [step("Imputer", imputed_value_floats=[7.0, 8, 9], replaced_value_float=2.0)],
     "encoder": [step("LabelEncoder", keys_floats=[0.5, 2], values_int64s=[7, 8])],
+    "encoder_with_odd_keys": [
+        step("LabelEncoder", keys_floats=[2.0000002, np.nan, 0.5, 2], values_int64s=[5, 6, 7, 8])
+    ],
+    "zero_over_zero": [
+        step("Div", "x x", "q"),
+        step("IsNaN", "q", "undefined"),
+        step("Where", "undefined x q"),
+    ],
     **{f"norm_{norm}": [step("Normalizer", norm=norm)] for norm in ("MAX", "L1", "L2")},
     **{
         f"svr_{kind}": [step("SVMRegressor", kernel_type=kind, **VECTORS)]
@@ -108,6 +117,54 @@ def test_an_epsilon_below_one_step_still_differs_from_zero(op, private):
     model = made(nodes, x, e=np.float32(1e-12))
     (got,), _ = run(model, x, private=private, shares=False)
     np.testing.assert_allclose(got, reference(model, x)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("private", [False, True])
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([step("LabelEncoder", keys_floats=[1.0, 2, 1], values_int64s=[5, 6, 7])], "repeats a key"),
+        ([step("Log", "x", "a"), step("Neg", "a", "b"), step("IsNaN", "b")], "its Log may make"),
+        ([step("Div", "x x", "a"), step("Neg", "a", "b"), step("IsNaN", "b")], "its Div may make"),
+        ([step("Add", "x nan", "a"), step("IsNaN", "a")], "its Add may make"),
+        (
+            [step("Cast", "x", "a", to=TensorProto.BOOL), step("Where", "a nan x")],
+            "NaN among secrets|holds nan",
+        ),
+    ],
+)
+def test_a_model_that_would_go_wrong_in_silence_is_refused(nodes, message, private):
+    with pytest.raises(tk.TriskelError, match=message):
+        run(made(nodes, X, nan=np.float32("nan")), X, private=private, shares=False)
+
+
+def test_a_wholly_masked_row_of_pytorchs_attention_is_zeros():
+    nodes = [
+        step("Less", "x zero", "hidden"),
+        step("Where", "hidden low x", "scores"),
+        step("Softmax", "scores", "weights"),
+        step("IsNaN", "weights", "undefined"),
+        step("Where", "undefined zero weights"),
+    ]
+    model = made(nodes, X, zero=np.float32(0), low=np.float32("-inf"))
+    (got,), _ = run(model, X, private=True)
+    np.testing.assert_allclose(got, reference(model, X)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["RBF", "POLY"])
+def test_a_private_gamma_may_be_near_one_step(kind):
+    x, wide = {"x": X["x"] * 200}, {"support_vectors": [300.0, 0, 0, 0, 500, 500]}
+    wide["kernel_params"] = [1.4e-6, 0.2, 3]
+    model = made([step("SVMRegressor", kernel_type=kind, **VECTORS | wide)], x)
+    (got,), _ = run(model, x, private=True, shares=False)
+    np.testing.assert_allclose(got, reference(model, x)[0], atol=1e-4)
+
+
+def test_quantiles_that_tie_with_an_input():
+    x = zoo.table("iris")[0]
+    model = skl2onnx.to_onnx(QuantileTransformer(n_quantiles=10).fit(x), x[:1], target_opset=21)
+    (got,), _ = run(model, {"X": x[:24]}, private=False, shares=False)
+    np.testing.assert_allclose(got, reference(model, {"X": x[:24]})[0], atol=1e-4)
 
 
 def test_shape_arithmetic_sends_nothing():

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-from triskel.files.onnx import reading, trees
+from triskel.files.onnx import nans, reading, trees
 from triskel.files.onnx.network import DamagedError, Network, Port, Step, Tensor, kind_of
 from triskel.files.onnx.scalers import Upstream
 
@@ -83,6 +83,7 @@ class _Converter:
         outputs = {info.name: _port(info, self._find(info.name)) for info in self.graph.output}
         steps, used = _needed(steps, {port.value for port in outputs.values()})
         tensors = {number: self.tensors[number] for number in sorted(used & self.tensors.keys())}
+        nans.check(steps, tensors)
         # The members of an ensemble have labels of their own, which are only positions.
         classes: tuple[int | str, ...] = tuple(self.zipped or self.classes)
         if self.words:
@@ -188,6 +189,8 @@ class _Converter:
             found["kernel_params"] = [gamma, offset]
         if op == "Imputer" and np.isnan(found.get("replaced_value_float", 0)):
             settings["fills_gaps"] = bool(found.pop("replaced_value_float"))
+        if op == "LabelEncoder":
+            _sort_keys(found)
         return settings
 
     def _weight(self, value: Any) -> int | None:
@@ -197,6 +200,26 @@ class _Converter:
             value = Tensor.of(value)
         self.tensors[number := next(self.counter)] = value
         return number
+
+
+def _sort_keys(found: dict[str, Any]) -> None:
+    """Put a LabelEncoder's table in order, without the key NaN, which no secret is."""
+    names = sorted(name for name in found if name.startswith(("keys_", "values_")))
+    table = [found[name] for name in names]
+    keys, values = (
+        x.read(None) if isinstance(x, Tensor) and x.read else np.array(x) for x in table
+    )
+    if keys.dtype.kind not in "if" or values.dtype.kind not in "if":
+        return
+    if keys.shape != values.shape or keys.ndim != 1:
+        raise ValueError("a LabelEncoder needs one value for each key")
+    order = np.argsort(keys)[: np.count_nonzero(keys == keys)]
+    if len(np.unique(keys[order])) < len(order):
+        raise DamagedError(
+            "a LabelEncoder repeats a key, for which ONNX takes the last value and onnxruntime "
+            "the first; list each key once"
+        )
+    found.update(zip(names, (keys[order], values[order]), strict=True))
 
 
 def _feature_names(model: ModelProto) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from triskel.files.onnx import trees
 from triskel.importers.onnx.reductions import lp_normalized, over
-from triskel.importers.onnx.table import Array, Lost, op, product, real, take
+from triskel.importers.onnx.table import Array, Lost, is_real, op, product, real, take
 
 _TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda scores: scores,
@@ -93,7 +93,11 @@ def _look_up(
     (values,) = (each for each in (values_floats, values_int64s, values_tensor) if each is not None)
     default = default_int64 if values.dtype == np.int64 else default_float
     default = default if default_tensor is None else default_tensor.reshape(())
-    return jnp.where(x[..., None] == keys, values - default, 0).sum(-1) + default
+    changes = values - default
+    if is_real(keys):  # They are in order. Of those that round to one step, the first counts.
+        repeats = jnp.pad(keys[1:] == keys[:-1], (1, 0))
+        changes = jnp.where(repeats, 0, changes)
+    return jnp.where(x[..., None] == keys, changes, 0).sum(-1) + default
 
 
 def _classified(scores: Array, labels: Array, transform: str) -> tuple[Array, Array]:
@@ -136,17 +140,20 @@ def _classify(
     return _classified(scores, labels, post_transform)
 
 
-def _kernel(x: Array, vectors: Array, kind: str, parameters: Array, degree: float) -> Array:
+def _kernel(
+    x: Array, vectors: Array, kind: str, parameters: Array, degree: float, lost: Lost | None
+) -> Array:
     x = real(_rows(x))
     vectors = vectors.reshape(-1, x.shape[1])
     products = x @ vectors.T
     if kind == "LINEAR":
         return products
     gamma, offset = parameters
+    lost = lost and lost._replace(steps=lost.steps[0])
     if kind == "RBF":
         lengths = (x * x).sum(1, keepdims=True) + (vectors * vectors).sum(1)
-        return jnp.exp(gamma * (2 * products - lengths))
-    inner = gamma * products + offset
+        return jnp.exp(product(jnp.multiply, 2 * products - lengths, gamma, lost))
+    inner = product(jnp.multiply, products, gamma, lost) + offset
     return inner ** int(degree) if kind == "POLY" else jnp.tanh(inner)
 
 
@@ -159,12 +166,13 @@ def _support_vector_regress(
     degree: float = 0,
     kernel_params: Array = (0.0, 0.0),
     kernel_type: str = "LINEAR",
+    lost: Lost | None = None,
     n_supports: int = 0,
     one_class: int = 0,
     support_vectors: Array = None,
 ) -> Array:
     if n_supports:
-        x = _kernel(x, support_vectors, kernel_type, kernel_params, degree)
+        x = _kernel(x, support_vectors, kernel_type, kernel_params, degree, lost)
     scores = _regress(x, coefficients=coefficients, intercepts=rho)
     return jnp.where(scores > 0, 1.0, -1.0) if one_class else scores
 
@@ -181,10 +189,11 @@ def _support_vector_classify(
     degree: float = 0,
     kernel_params: Array = (0.0, 0.0),
     kernel_type: str = "LINEAR",
+    lost: Lost | None = None,
 ) -> tuple[Array, Array]:
     """Each pair of classes has a score, whose sign casts a vote."""
     count, ends = len(vectors_per_class), np.cumsum([0, *vectors_per_class])
-    kernel = _kernel(x, support_vectors, kernel_type, kernel_params, degree)
+    kernel = _kernel(x, support_vectors, kernel_type, kernel_params, degree, lost)
     weights, own = coefficients.reshape(count - 1, -1), list(map(slice, ends, ends[1:]))
     pairs = list(itertools.combinations(range(count), 2))
     parts = [

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from triskel.errors import TraceError
 from triskel.files.onnx.description import is_huge
 from triskel.importers.onnx.table import Array, is_known, is_real, library, op, product, real
 
@@ -61,7 +62,16 @@ op("Swish")(lambda x, alpha=1: x * jax.nn.sigmoid(alpha * x))
 op("ThresholdedRelu")(lambda x, alpha=1.0: jnp.where(x > alpha, x, 0))
 op("LeakyRelu")(lambda x, alpha=0.01: jnp.where(x < 0, alpha * x, x))
 op("Gelu")(lambda x, approximate="none": jax.nn.gelu(x, approximate == "tanh"))
-op("Where")(lambda test, x, y: library(test, x, y).where(test, x, y))
+
+
+@op("Where")
+def _where(test: Array, x: Array, y: Array) -> Array:
+    if not is_known(test, x, y) and any(is_known(z) and np.isnan(z).any() for z in (x, y)):
+        raise TraceError(
+            "A Where in this model puts NaN among secrets, which have none. Give it a number, or "
+            "mark the gaps in the input and pass `missing=True`."
+        )
+    return library(test, x, y).where(test, x, y)
 
 
 @op("Cast")

@@ -62,8 +62,12 @@ def evaluate(network: Network, given: dict[int, Value], step_size: float) -> lis
     """The outputs in order, from the inputs and the tensors by their numbers."""
     values: dict[Any, Value] = {None: Value(None), **given}
     unscaled: set[Any] = {port.value for port in network.inputs.values()}
+    divisions = [step for step in network.steps if step.op == "Div"]
+    quotients = {s.outputs[0]: s.inputs for s in divisions if s.inputs[1] not in network.tensors}
     for position, step in enumerate(network.steps, 1):
         inputs = [values[number] for number in step.inputs]
+        if step.op == "IsNaN" and step.inputs[0] in quotients:
+            inputs = [_undefined(*inputs, *(values[x] for x in quotients[step.inputs[0]]))]
         weights = {name: values[number] for name, number in step.weights.items()}
         raw = not unscaled.isdisjoint(step.inputs[:1])
         if raw and step.op in _UNSCALED:
@@ -91,6 +95,8 @@ def _results(
 ) -> dict[int, Value]:
     row, arrays = OPS[step.op], [x.array for x in inputs]
     factor = weights.get("scale") or weights.get("coefficients") or inputs[-1]
+    if step.op.startswith("SVM"):  # Gamma meets squared distances, which may be large anywhere.
+        factor, raw = weights.get("kernel_params", Value(None)), True
     holes = [x.gaps for x in inputs if x.gaps is not None]
     ranks = [x.ranks for x in inputs]
     supplied = {
@@ -161,6 +167,11 @@ def _ranks(
             results, x.ranks if x.gaps is None else jnp.where(x.gaps, filler, x.ranks)
         )
     return dict.fromkeys(results, x.ranks) if step.settings.get("to") == "float64" else {}
+
+
+def _undefined(quotient: Value, top: Value, bottom: Value) -> Value:
+    """A quotient with a gap wherever it is 0/0. `files.onnx.nans` refuses other sources of NaN."""
+    return quotient._replace(gaps=_gaps(quotient) | ((top.array == 0) & (bottom.array == 0)))
 
 
 def _gaps(x: Value) -> Array:
