@@ -62,11 +62,13 @@ def evaluate(network: Network, given: dict[int, Value], step_size: float) -> lis
     """The outputs in order, from the inputs and the tensors by their numbers."""
     values: dict[Any, Value] = {None: Value(None), **given}
     unscaled: set[Any] = {port.value for port in network.inputs.values()}
-    divisions = [step for step in network.steps if step.op == "Div"]
-    quotients = {s.outputs[0]: s.inputs for s in divisions if s.inputs[1] not in network.tensors}
+    divisions = [step for step in network.steps if step.op == "Div" and len(step.inputs) == 2]
+    quotients = {
+        x: s.inputs for s in divisions for x in s.outputs if s.inputs[1] not in network.tensors
+    }
     for position, step in enumerate(network.steps, 1):
         inputs = [values[number] for number in step.inputs]
-        if step.op == "IsNaN" and step.inputs[0] in quotients:
+        if step.op == "IsNaN" and len(inputs) == 1 and step.inputs[0] in quotients:
             inputs = [_undefined(*inputs, *(values[x] for x in quotients[step.inputs[0]]))]
         weights = {name: values[number] for name, number in step.weights.items()}
         raw = not unscaled.isdisjoint(step.inputs[:1])
