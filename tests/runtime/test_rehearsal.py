@@ -28,6 +28,22 @@ def test_an_overflow_is_reported_with_its_line_and_a_type_that_fits():
     assert not rehearsed(hidden, X, dtype=rehearsal.suggested).problems
 
 
+@pytest.mark.parametrize("where", [clinic, joint])
+def test_data_compares_with_a_public_number_as_floats_do_wherever_it_lies(where):
+    data, bounds = np.array([5.1, 5.8, 0, -0.1]), [5.1, 5.8, -0.1, 1e-9, -1e-9]
+    tests = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
+
+    @tk.computation
+    def compared(x: tk.Argument(clinic, NUMBER)):
+        with where:
+            found = tk.stack([test(x, c) for test in tests for c in bounds])
+        return tk.identity(found, placement=lab)
+
+    want = [test(data, c) for test in tests for c in bounds]
+    for run in (tk.rehearse, tk.LocalRuntime().evaluate_computation):
+        np.testing.assert_array_equal(run(compared, {"x": data})["output_0"], want)
+
+
 FLOWS = {
     "index": lambda s: s[::-1, 1:].T,
     "reshape": lambda s: tk.reshape(s, (-1,)),

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triskel.compiler.simplify import COMPARISONS, equals
+from triskel.compiler.simplify import equals
 from triskel.dtypes import Fixed
 from triskel.graph.node import Node
-from triskel.graph.ops import OPS, REAL, operands
+from triskel.graph.ops import COMPARISONS, OPS, REAL, operands
 
 
 def threshold(dtype: Fixed) -> float:

@@ -15,12 +15,12 @@ import numpy as np
 from triskel import dtypes
 from triskel.compiler.huge import Level, Levels, is_finite_part, threshold, unit
 from triskel.compiler.ranges import largest, remedy
-from triskel.compiler.simplify import COMPARISONS, Simplifier, as_scaling, equals
+from triskel.compiler.simplify import Simplifier, as_scaling, equals
 from triskel.dtypes import Fixed
 from triskel.errors import RangeError, TraceError
 from triskel.graph import build
 from triskel.graph.node import Graph, Node, Origin
-from triskel.graph.ops import OPS, operands
+from triskel.graph.ops import COMPARISONS, OPS, operands
 
 #: A constant that is so many times the type's limit is a mask or an error. A smaller one that is
 #: not used as a mask is left to the overflow checks, since its branch may never be taken.

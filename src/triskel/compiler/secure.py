@@ -17,6 +17,7 @@ from triskel.fixedmath import arrays, casts, curves, order, powers, sorting, sta
 from triskel.fixedmath.formats import Known, Pending, Real, bounded, ring_for, times
 from triskel.fixedmath.inverse import inverse
 from triskel.graph import clear
+from triskel.graph.evaluate import bound_in_steps
 from triskel.graph.node import Node
 from triskel.graph.ops import OPS, operands
 from triskel.kernels.words import summed
@@ -73,20 +74,13 @@ def _known_over(x: Known, y: Real) -> Share:
 
 
 def _threshold(values: Operands, node: Node, side: int) -> Share:
-    """A comparison's operand. A public one is held near the range, and rounds to 0 only if 0."""
+    """A comparison's operand. A public one is held near the range."""
     arg = node.args[side]
     if not arg.public or not isinstance(dtype := arg.dtype, Fixed):
         return values.share(arg, node.placement)
-    # Off the grid, x < c is x < ceil(c), and c < x is floor(c) < x; likewise for <=.
-    away = np.ceil if bool(side) == (node.op == "less") else np.floor
     limit = 2.0 ** (bounded(dtype).whole + dtype.frac if dtype.checked else dtype.ring - 2)
-
-    def steps(c: np.ndarray) -> np.ndarray:
-        exact = np.clip(np.ldexp(c, dtype.frac), -limit, limit)
-        tiny = (exact != 0) * limit if node.op in ("equal", "not_equal") else away(exact)
-        return np.where(np.abs(exact) <= 0.5, tiny, np.rint(exact))
-
-    known = values.known(compact(arg)).map(steps)
+    known = values.known(compact(arg)).map(lambda c: bound_in_steps(node, side, c))
+    known = known.map(lambda steps: np.clip(steps, -limit, limit))
     return known.shared(values.trio(node.placement), Ring(dtype.ring))
 
 

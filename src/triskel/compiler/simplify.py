@@ -11,12 +11,11 @@ from triskel.dtypes import DType, Fixed
 from triskel.graph import build
 from triskel.graph.evaluate import evaluate, repeatable
 from triskel.graph.node import Graph, Node
-from triskel.graph.ops import OPS
+from triskel.graph.ops import COMPARISONS, OPS
 
 #: A public result is worked out now if it is this small, or at most twice its inputs.
 _SMALL = 4096
 _UNIQUE = frozenset({"counter", "carry", "loop", "save", "output", "keep", "clock"})
-COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 _ELEMENTWISE = frozenset(
     {"cast", "add", "sub", "mul", "div", "negative", "minimum", "maximum", "where"}
     | {"and", "or", "xor", "not", *COMPARISONS}

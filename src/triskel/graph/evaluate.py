@@ -1,5 +1,6 @@
 """One node's value in the clear, as a host computes it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, RangeError
 from triskel.graph.clear import to_steps
 from triskel.graph.node import Node
-from triskel.graph.ops import OPS, REAL
+from triskel.graph.ops import COMPARISONS, OPS, REAL
 
 
 def unrounded(node: Node, *values: Any) -> Any:
@@ -27,9 +28,29 @@ def unrounded(node: Node, *values: Any) -> Any:
         raise ArgumentError(f"{node.origin}: `{node.op}` failed: {error}.") from None
 
 
+def bound_in_steps(comparison: Node, side: int, bound: np.ndarray) -> np.ndarray:
+    """A comparison's public operand, in whole steps. It rounds as data does, but not to 0."""
+    # Off the grid, x < c is x < ceil(c), and c < x is floor(c) < x; likewise for <=.
+    away = np.ceil if bool(side) == (comparison.op == "less") else np.floor
+    with np.errstate(all="ignore"):
+        exact = np.ldexp(bound, comparison.args[side].dtype.fractional_precision or 0)
+    equality = comparison.op in ("equal", "not_equal")
+    tiny = np.where(exact != 0, np.inf, 0) if equality else away(exact)
+    return np.where(np.abs(exact) <= 0.5, tiny, np.rint(exact))
+
+
+def as_compared(node: Node, values: Sequence[Any]) -> list[Any]:
+    """The operands, with a public one on a step if it is compared with fixed-point data."""
+    values = list(values)
+    for side, arg in enumerate(node.args if node.op in COMPARISONS and not node.public else ()):
+        if arg.public and isinstance(arg.dtype, Fixed):
+            values[side] = np.ldexp(bound_in_steps(node, side, values[side]), -arg.dtype.frac)
+    return values
+
+
 def evaluate(node: Node, *values: Any) -> Any:
     """The node's value. A public fixed-point value keeps all the precision of a float64."""
-    result, dtype = unrounded(node, *values), node.dtype
+    result, dtype = unrounded(node, *as_compared(node, values)), node.dtype
     if not isinstance(dtype, Fixed) or node.public or OPS[node.op].moves:
         return result
     with np.errstate(all="ignore"):

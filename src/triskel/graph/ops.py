@@ -26,6 +26,7 @@ NUMBER = REAL | INTEGER
 TENSOR = NUMBER | BOOL
 ANY = TENSOR | {"string"}
 STRING = frozenset({"string"})
+COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 FIXED = frozenset({"fixed"})
 NEVER: frozenset[str] = frozenset()
 

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from triskel.compiler.ranges import largest, remedy
-from triskel.compiler.simplify import COMPARISONS
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, RangeError
-from triskel.graph.evaluate import unrounded
+from triskel.graph.evaluate import as_compared, unrounded
 from triskel.graph.node import Graph, Node
-from triskel.graph.ops import OPS
+from triskel.graph.ops import COMPARISONS, OPS
 from triskel.runtime import marks as marking
 from triskel.runtime.checks import check_argument, check_encoding, checked_load
 from triskel.runtime.saved import reconstruct
@@ -131,7 +130,7 @@ class Shadow:
         values, given = [arg.value for arg in args], [arg.marks for arg in args]
         if node.op in _ADDING and not node.public:
             given = [self._operand(node, *each) for each in zip(node.args, args, strict=True)]
-        ideal, marks = self._ideal(node, values), None
+        ideal, marks = self._ideal(node, as_compared(node, values)), None
         if any(mark is not None for mark in given):
             marks = marking.follow(node, values, given, np.shape(ideal))
         value, dtype = ideal, node.dtype
