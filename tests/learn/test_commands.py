@@ -74,6 +74,7 @@ def test_mistakes_that_need_no_workers(triskel, tmp_path):
     assert "OWNER=FILE" in triskel("describe --data clinic.csv", 1)
     assert "Did you mean 'clinic'?" in triskel(f"{train} --to clinc", 1)
     assert "leave out `--task`" in triskel(f"{train} --task classify", 1)
+    assert "leave out `--hidden`" in triskel(f"{train} --hidden 8", 1)
     assert "Say who learns" in triskel("describe --data a=a.csv --data b=b.csv", 1)
 
 

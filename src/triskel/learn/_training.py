@@ -64,6 +64,11 @@ class Recipe:
                 "The logistic model classifies, and the linear one does not. Choose another "
                 "`--model`, or leave out `--task`."
             )
+        if self.hidden != Recipe.hidden and self.model != "mlp":
+            raise ArgumentError(
+                f"The {self.model} model has no hidden layer. Choose `--model mlp`, or leave out "
+                "`--hidden`."
+            )
         if self.classes is not None:
             if isinstance(self.classes, str) or not isinstance(self.classes, Iterable):
                 raise ArgumentTypeError('`classes` is a list, such as ["benign", "malignant"].')
