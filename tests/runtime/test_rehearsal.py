@@ -36,10 +36,11 @@ def test_data_compares_with_a_public_number_as_floats_do_wherever_it_lies(where)
     @tk.computation
     def compared(x: tk.Argument(clinic, NUMBER)):
         with where:
+            x = tk.concatenate([x, [5.1]])
             found = tk.stack([test(x, c) for test in tests for c in bounds])
         return tk.identity(found, placement=lab)
 
-    want = [test(data, c) for test in tests for c in bounds]
+    want = [test(np.append(data, 5.1), c) for test in tests for c in bounds]
     for run in (tk.rehearse, tk.LocalRuntime().evaluate_computation):
         np.testing.assert_array_equal(run(compared, {"x": data})["output_0"], want)
 

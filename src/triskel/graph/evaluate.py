@@ -51,7 +51,8 @@ def as_compared(node: Node, values: Sequence[Any]) -> list[Any]:
 def evaluate(node: Node, *values: Any) -> Any:
     """The node's value. A public fixed-point value keeps all the precision of a float64."""
     result, dtype = unrounded(node, *as_compared(node, values)), node.dtype
-    if not isinstance(dtype, Fixed) or node.public or OPS[node.op].moves:
+    on_steps = OPS[node.op].moves and not any(x.public and x.dtype == dtype for x in node.args)
+    if not isinstance(dtype, Fixed) or node.public or on_steps:
         return result
     with np.errstate(all="ignore"):
         steps = to_steps(result, dtype) if node.op == "cast" else np.rint(result * 2.0**dtype.frac)
