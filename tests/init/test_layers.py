@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen, nnx
+from flax import linen
 
 from triskel.init import Constant, Normal, Orthogonal
 
@@ -23,6 +23,9 @@ def test_a_flax_convolution_keeps_unit_variance():
 
 
 def test_a_flax_nnx_layer_gets_an_orthogonal_bfloat16_kernel():
+    # NNX reads JAX's internals, so it may not load beside the newest JAX.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
     def kernel():
         options = {"kernel_init": Orthogonal().for_jax(), "param_dtype": jnp.bfloat16}
         return nnx.Linear(12, 6, rngs=nnx.Rngs(0), **options).kernel[...]

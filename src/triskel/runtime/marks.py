@@ -74,8 +74,8 @@ def _softmax(node: Node, values: list[Any], marks: list[Marks]) -> Marks:
 
 def _matmul(_: Node, __: list[Any], marks: list[Marks]) -> Marks:
     x, y = marks
-    rows = x.max(-1, keepdims=y.ndim > 1, initial=0)
-    columns = y.max(-min(2, y.ndim), keepdims=x.ndim > 1 and y.ndim > 1, initial=0)
+    rows = np.max(x, -1, keepdims=y.ndim > 1, initial=0)
+    columns = np.max(y, -min(2, y.ndim), keepdims=x.ndim > 1 and y.ndim > 1, initial=0)
     return np.maximum(rows, columns)
 
 

@@ -103,6 +103,19 @@ def test_a_normalisations_gradient_survives_flat_rows_and_wide_ones(size):
     np.testing.assert_allclose(got, want, atol=4 * 20 * STEP)
 
 
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: jax.vmap(jnp.hypot, (0, None))(x[0], x[1]),
+        lambda x: jax.grad(lambda y: jnp.arctan2(y, 1 + abs(x[::-1])).sum())(x),
+        jax.nn.squareplus,
+    ],
+)
+def test_a_hypotenuse_is_not_rescaled_as_for_floats(fn):
+    (got,), (want,) = rehearsed(fn, X), in_jax(fn, X)
+    np.testing.assert_allclose(got, want, atol=8 * STEP, rtol=8 * STEP)
+
+
 def test_a_cross_entropys_gradient_is_one_softmax():
     def loss(x, labels):
         return optax.softmax_cross_entropy_with_integer_labels(x, labels).mean()

@@ -88,12 +88,14 @@ class Algebra(Builder):
 
         The slope alone may lose its digits or overflow, so y takes three factors of the root.
         """
-        if slope.op != "mul" or scalar(slope.args[1]) is None or slope.args[0].op != "div":
+        if slope.op not in ("mul", "div") or {slope.op, slope.args[0].op} != {"mul", "div"}:
             return None
-        root, v = slope.args[0].args
-        if root.op != "rsqrt" or root.args[0] is not v:
+        # Releases of JAX differ in whether c or v comes first.
+        (root, first), second = slope.args[0].args, slope.args[1]
+        v, c = (first, second) if slope.op == "mul" else (second, first)
+        if root.op != "rsqrt" or root.args[0] is not v or scalar(c) is None:
             return None
-        for factor in (root, root, root, slope.args[1]):
+        for factor in (root, root, root, c):
             y = self.op("mul", y, factor)
         return y
 

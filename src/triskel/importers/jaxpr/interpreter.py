@@ -85,7 +85,10 @@ class Interpreter(Algebra):
     #: How many loops surround the equation at hand.
     depth = 0
 
-    def run(self, program: Jaxpr | ClosedJaxpr, args: Sequence[Value]) -> list[Value]:
+    def run(
+        self, program: Jaxpr | ClosedJaxpr, args: Sequence[Value], never: Sequence[str] = ()
+    ) -> list[Value]:
+        """Translate a program, in which the comparisons that `never` names count as false."""
         jaxpr, consts = _opened(program)
         outer, guarding = self.origin, self.guarding
         scope: dict[Any, Value] = dict(zip(jaxpr.invars, args, strict=True))
@@ -99,6 +102,9 @@ class Interpreter(Algebra):
         for eqn in jaxpr.eqns:
             self.origin = origin_of(eqn, outer)
             self.guarding = guarding or checks_a_domain(eqn)
+            if eqn.primitive.name in never:
+                scope[eqn.outvars[0]] = self.constant(False)
+                continue
             results = self._equation(eqn, [read(var) for var in eqn.invars])
             scope.update(zip(eqn.outvars, results, strict=True))
         self.origin, self.guarding = outer, guarding

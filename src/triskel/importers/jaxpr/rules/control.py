@@ -30,8 +30,12 @@ _CALLED = {
 def _call(b: Interpreter, e: Equation, *args: Value) -> list[Value]:
     body = e.params[_CALLED[e.name]]
     name, _, source = getattr(body, "jaxpr", body).debug_info.func_src_info.partition(" at ")
-    if name in _ON_FLOAT_BITS and "jax" in PurePath(source).parts and _is_unary(b, e, args):
+    jaxs_own = "jax" in PurePath(source).parts
+    if jaxs_own and name in _ON_FLOAT_BITS and _is_unary(b, e, args):
         return [_ON_FLOAT_BITS[name](b, args[0])]
+    if jaxs_own and (e.name, name) == ("custom_jvp_call", "hypot") and b.rounds(*args):
+        # These two tests find floats near the ends of their range, to scale them by 2^±537.
+        return b.run(body, args, never=("le", "ge"))
     return b.run(body, args)
 
 
