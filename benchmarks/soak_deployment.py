@@ -109,7 +109,7 @@ class Deployment:
             process = self.processes.pop(party)
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
-                process.wait()
+                process.wait(60)
 
     def approve(self, computation, arguments=None, by=PARTIES):
         """Submit a new program, and have these operators approve it."""

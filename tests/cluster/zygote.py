@@ -5,7 +5,6 @@ start of each run a worker takes its orders from fault.json in its folder, if th
 folder has a file `tap`, all that the worker reads from any link is added to it, decrypted.
 """
 
-import contextlib
 import gc
 import itertools
 import json
@@ -131,16 +130,11 @@ def become_worker(folder, arguments):
         os._exit(0)
 
 
-def reap(*_):
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-
-
 def main():
     run(LocalRuntime())  # This loads all that a first run would.
     gc.freeze()
-    signal.signal(signal.SIGCHLD, reap)
+    # The kernel then reaps them. A handler in Python can miss one that ends as a read begins.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         print(os.fork() or become_worker(*json.loads(line)), flush=True)
     os.killpg(os.getpid(), signal.SIGKILL)
