@@ -72,10 +72,10 @@ def _softmax(node: Node, values: list[Any], marks: list[Marks]) -> Marks:
     return np.maximum(np.where(keep, rows, MARK(0)), doubt)
 
 
-def _matmul(_: Node, __: list[Any], marks: list[Marks]) -> Marks:
+def _matmul(_: Node, __: list[Any], marks: list[Any]) -> Marks:
     x, y = marks
-    rows = np.max(x, -1, keepdims=y.ndim > 1, initial=0)
-    columns = np.max(y, -min(2, y.ndim), keepdims=x.ndim > 1 and y.ndim > 1, initial=0)
+    rows = x.max(-1, keepdims=y.ndim > 1, initial=0)
+    columns = y.max(-min(2, y.ndim), keepdims=x.ndim > 1 and y.ndim > 1, initial=0)
     return np.maximum(rows, columns)
 
 

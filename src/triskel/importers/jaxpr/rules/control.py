@@ -34,8 +34,8 @@ def _call(b: Interpreter, e: Equation, *args: Value) -> list[Value]:
     if jaxs_own and name in _ON_FLOAT_BITS and _is_unary(b, e, args):
         return [_ON_FLOAT_BITS[name](b, args[0])]
     if jaxs_own and (e.name, name) == ("custom_jvp_call", "hypot") and b.rounds(*args):
-        # These two tests find floats near the ends of their range, to scale them by 2^±537.
-        return b.run(body, args, never=("le", "ge"))
+        # Its tests find infinities, and floats so large or small that it scales them by 2^±537.
+        return b.run(body, args, never=("eq", "le", "ge"))
     return b.run(body, args)
 
 
