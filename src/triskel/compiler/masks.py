@@ -84,18 +84,16 @@ class _Masks:
         else:
             free = node.op in _UNLIMITED
             pairs = [None if free and x.public else self._pair(x, node) for x in node.args]
-            if not any(pairs):
-                _refuse_infinite_factor(node)
-                return node
             handler = _HANDLERS.get("move" if OPS[node.op].moves else node.op)
-            usable = handler and all(pair.level.sign for pair in pairs if pair)
+            usable = any(pairs) and all(pair.level.sign for pair in pairs if pair)
             result = handler(self, node, pairs) if handler and usable else None
             if result is None:
                 _refuse_strict(node, pairs)
         if result is None:
             _refuse_infinite_factor(node)
+            return node
         if not isinstance(result, _Pair):
-            return result or node
+            return result
         if equals(result.keep, True):
             return self._whole(result, node)[0]
         self._pairs[node] = result

@@ -48,10 +48,15 @@ def as_compared(node: Node, values: Sequence[Any]) -> list[Any]:
     return values
 
 
+def has_public_operand(node: Node) -> bool:
+    """Whether it takes a public value of its own type, which may lie between two steps."""
+    return any(arg.public and arg.dtype == node.dtype for arg in node.args)
+
+
 def evaluate(node: Node, *values: Any) -> Any:
     """The node's value. A public fixed-point value keeps all the precision of a float64."""
     result, dtype = unrounded(node, *as_compared(node, values)), node.dtype
-    on_steps = OPS[node.op].moves and not any(x.public and x.dtype == dtype for x in node.args)
+    on_steps = OPS[node.op].moves and not has_public_operand(node)
     if not isinstance(dtype, Fixed) or node.public or on_steps:
         return result
     with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ import numpy as np
 from triskel.compiler.ranges import largest, remedy
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, RangeError
-from triskel.graph.evaluate import as_compared, unrounded
+from triskel.graph.evaluate import as_compared, has_public_operand, unrounded
 from triskel.graph.node import Graph, Node
 from triskel.graph.ops import COMPARISONS, OPS
 from triskel.runtime import marks as marking
@@ -135,7 +135,7 @@ class Shadow:
             marks = marking.follow(node, values, given, np.shape(ideal))
         value, dtype = ideal, node.dtype
         if isinstance(dtype, Fixed) and not node.public:
-            mixed = any(arg.public and arg.dtype == dtype for arg in node.args)
+            mixed = has_public_operand(node)
             if node.op == "cast" and not node.secret:
                 self._encode(node, values[0], marks)
             if mixed or node.op not in _ON_STEPS:
