@@ -106,7 +106,7 @@ def test_an_owner_refuses_a_tree_that_its_review_would_not_describe(clinic):
         (lambda tree, _: tree["tables"][0]["codebook"].update(keys=[["age"]]), "codebook"),
         # A result that fitted only some tables would tell how many rows pass a filter.
         (lambda tree, _: tree.update(rows=7), "might not fit"),
-        (lambda tree, _: tree.update(select=2), "another release"),
+        (lambda tree, _: tree.update(select=3), "another release"),
     ]:
         with pytest.raises(tk.TriskelError, match=message):
             load(clinic, changed(change))

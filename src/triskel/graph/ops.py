@@ -16,7 +16,7 @@ import numpy as np
 
 from triskel import dtypes
 from triskel.dtypes import DType
-from triskel.graph import clear, failures, joint, rows, shapes
+from triskel.graph import clear, failures, joint, noise, rows, shapes
 from triskel.graph import intervals as iv
 from triskel.graph.clear import itself, special
 from triskel.graph.failures import safe
@@ -225,6 +225,10 @@ OPS: dict[str, Op] = {
     "random_bits": Op(ARRAY, joint.random_bits, ALL, iv.ANY_BITS, safe, RANDOM,
         takes=(), attrs={"shape": tuple, "draw": int}, dtype=dtypes.bool_, shape=shapes.declared,
         secret=NEVER),
+    # Integers of noise that only this host knows. `scale` spells a float.
+    "discrete_laplace": Op(ARRAY, noise.discrete_laplace, ALL, iv.ANY_BITS, safe, RANDOM,
+        takes=(), attrs={"shape": tuple, "scale": str, "draw": int}, dtype=dtypes.int64,
+        shape=shapes.declared, secret=NEVER),
     # Where the tags that all lists share stand in each list, padded with -1.
     "match": Op(ARRAY, joint.match, ALL, iv.ANY_BITS, safe, EXACT,
         kinds=BOOL, arity=_MANY, dtype=dtypes.int64, shape=shapes.matched, secret=NEVER),

@@ -40,12 +40,13 @@ def _seal(database: DuckDBPyConnection, rows: int) -> None:
     )
 
 
-def run(query: str, open_table: Callable[[str, Codebook], TypedTable]) -> np.ndarray:
+def run(query: str, open_table: Callable[[str, Codebook, bool], TypedTable]) -> np.ndarray:
     """The padded matrix that a tree asks for.
 
     Args:
         query: The tree, from anybody.
         open_table: Gives one of the owner's files by its key, if the codebook is the true one.
+            The third argument says whether to mend it.
     """
     import duckdb
 
@@ -61,7 +62,8 @@ def run(query: str, open_table: Callable[[str, Codebook], TypedTable]) -> np.nda
     with connect() as database:
         for index, scan in enumerate(statement.scans):
             names = [made.value for made in statement.pruned.made(scan)]
-            open_table(scan.key, scan.codebook).register(database, f"file_{index}", names)
+            table = open_table(scan.key, scan.codebook, scan.mended)
+            table.register(database, f"file_{index}", names)
         _seal(database, sum(scan.rows for scan in statement.scans))
         try:
             columns = list(database.execute(sql).fetchnumpy().values())

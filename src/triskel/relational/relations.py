@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from triskel.files.codebook import Codebook
+from triskel.files.mended import personal_keys
 from triskel.relational import domains
 from triskel.relational.calls import Call, Order
 from triskel.relational.dependencies import (
@@ -96,16 +97,22 @@ class Relation:
 
 
 class Scan(Relation):
-    """An owner's file. `name` is what the query calls it."""
+    """An owner's file. `name` is what the query calls it.
 
-    def __init__(self, owner: str, key: str, codebook: Codebook, name: str = "") -> None:
+    A file that is `mended` is made to fit its codebook, where any other would be refused.
+    """
+
+    def __init__(
+        self, owner: str, key: str, codebook: Codebook, name: str = "", *, mended: bool = False
+    ) -> None:
         fields = codebook.columns
         super().__init__(made=[column(x.name, domains.of_field(x)) for x in fields])
         self.key, self.codebook, self.name, self.rows = key, codebook, name, codebook.rows
-        self.owners = frozenset([owner])
+        self.owners, self.mended = frozenset([owner]), mended
+        self.keys = personal_keys(codebook) if mended else codebook.keys
         self.required = frozenset(x for x, y in zip(self.made, fields, strict=True) if y.required)
         self.dependencies += [
-            Dependency(tuple(map(self.named, names)), (self.row,)) for names in codebook.keys
+            Dependency(tuple(map(self.named, names)), (self.row,)) for names in self.keys
         ]
 
     def named(self, name: str) -> Expr:

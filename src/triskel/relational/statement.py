@@ -2,6 +2,9 @@
 
 Each operator is one CTE. Each function is a column of its own, in a layer of SELECTs above its
 arguments, so the text grows with the number of steps and never with their nesting.
+
+DuckDB breaks ties, and adds up doubles, in an order that depends on all the rows. Over mended files
+that would let one person change what becomes of others, so there each order is made a total one.
 """
 
 from __future__ import annotations
@@ -44,6 +47,8 @@ class Statement:
         self.pruned = Pruned(root, exprs)
         relations = self.pruned.relations
         self.scans = [relation for relation in relations if isinstance(relation, Scan)]
+        self._is_total = any(scan.mended for scan in self.scans)
+        self._exprs = exprs
         self._names: dict[Expr, str] = {}
         self._tables = {relation: f"step_{i}" for i, relation in enumerate(relations)}
         users = Counter(self.pruned.skipping(x) for each in relations for x in each.inputs)
@@ -56,7 +61,8 @@ class Statement:
     def select(self, terms: Iterable[str], order: Sequence[Order] = ()) -> str:
         """The whole statement. The terms may use the `name` of each of the expressions."""
         selected = ", ".join([*terms, _ANY])
-        return f"{self._start} SELECT {selected} FROM {self._source} {self._order_by(order)}"
+        ties = self._ties([self.name(x) for x in self._exprs if x.op != "constant"])
+        return f"{self._start} SELECT {selected} FROM {self._source} {self._order_by(order, ties)}"
 
     def name(self, expr: Expr) -> str:
         if expr.op == "constant":
@@ -81,14 +87,18 @@ class Statement:
         """The names of a relation's columns that are used."""
         return sorted(map(self.name, self.pruned.skipping(relation).columns & self.pruned.used))
 
-    def _order_by(self, order: Sequence[Order]) -> str:
+    def _ties(self, names: Sequence[str]) -> list[str]:
+        """Keys that order all rows that differ. The hash favours neither large nor small values."""
+        return [f"hash({', '.join(names)})", *names] if self._is_total and names else []
+
+    def _order_by(self, order: Sequence[Order], ties: Sequence[str] = ()) -> str:
         keys = [
             f"{self.name(x.expr)} {'DESC' if x.descending else 'ASC'} "
             f"NULLS {'FIRST' if x.nulls_first else 'LAST'}"
             for x in order
             if x.expr.op != "constant"
         ]
-        return f"ORDER BY {', '.join(keys)}" if keys else ""
+        return f"ORDER BY {', '.join([*keys, *ties])}" if keys or ties else ""
 
     def _as(self, made: Expr, sql: str) -> str:
         return f"({sql})::{type_of(made.domain)} AS {self.name(made)}"
@@ -142,6 +152,10 @@ class Statement:
             self._with(x.right, (y.right for y in keys)),
             distinct=bool(lookup and not lookup.single),
         )
+        if nearest and (ties := self._ties(theirs)):
+            alike = ", ".join(f"right_{i}" for i in range(len(keys)))
+            over = f"PARTITION BY {alike} {self._order_by((), ties)}"
+            right = f"FROM ({right}) QUALIFY row_number() OVER ({over}) = 1"
         how = "ASOF LEFT" if nearest else "LEFT" if lookup else "INNER"
         joined = f"({left}) {how} JOIN ({right}) ON {' AND '.join(tests) or 'true'}"
         if not lookup:
@@ -173,16 +187,23 @@ class Statement:
         value, *by = map(self.name, call.args)
         if call.function == "ranked":
             a, b, d = call.numbers
-            ordered = f"list({value} ORDER BY {by[0]}) FILTER ({by[0]} IS NOT NULL)"
+            keys = ", ".join([*by, *self._ties([value])])
+            ordered = f"list({value} ORDER BY {keys}) FILTER ({by[0]} IS NOT NULL)"
             count = f"count({by[0]})"
             return f"{ordered}[1 + greatest({a} * {count} + ({b}), 0) // {d}]"
         name, _, distinct = call.function.partition("_")
-        return f"{name}({distinct} {value})"
+        ordered = self._is_total and name == "sum" and call.args[0].kind == "double"
+        return f"{name}({distinct} {value}{f' ORDER BY {value}' * ordered})"
 
     def _window(self, x: Window, made: list[Expr]) -> str:
         keys = [self.name(key) for key in x.partition if key.op != "constant"]
-        over = f"PARTITION BY {', '.join(keys)} " * bool(keys) + self._order_by(x.order)
-        terms = [self._as(each, self._windowed(x.calls[each], over)) for each in made]
+        partition = f"PARTITION BY {', '.join(keys)} " * bool(keys)
+        ties, terms = self._ties(self._kept(x.source)), []
+        for each in made:
+            call = x.calls[each]
+            by_peers = call.function.endswith("rank") or (call.numbers[1:] and call.numbers[0])
+            over = partition + self._order_by(x.order, () if by_peers else ties)
+            terms.append(self._as(each, self._windowed(call, over)))
         reads = [*x.reads, *(arg for each in made for arg in x.calls[each].args)]
         return _select([*self._kept(x.source), *terms], self._with(x.source, reads))
 

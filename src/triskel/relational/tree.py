@@ -7,6 +7,8 @@
 `tables` lists all that is read: a step can name no other file or column. Each step is a relation or
 an expression, made of earlier steps. The owner builds them again with the constructors that the
 planner used, so it checks every type and works out every bound for itself.
+
+Version 2 differs only in that its files are mended (`files/mended.py`), for an answer with noise.
 """
 
 from __future__ import annotations
@@ -39,7 +41,7 @@ from triskel.relational.relations import (
     Window,
 )
 
-VERSION = 1
+VERSION, MENDED = 1, 2
 MOST_BYTES = 4_000_000
 MOST_STEPS = 20_000
 #: The most pairs of rows that an owner's join may have to look at.
@@ -71,7 +73,7 @@ def dumps(selection: Selection) -> str:
     ]
     parts = {"order": writer.order(selection.order), "rows": selection.relation.rows}
     tree = {"tables": writer.tables, "steps": writer.steps, "from": root, "outputs": outputs}
-    return json.dumps({"select": VERSION, **tree, **parts}, separators=(",", ":"))
+    return json.dumps({"select": writer.version, **tree, **parts}, separators=(",", ":"))
 
 
 def _plain_domain(domain: Domain) -> Plain:
@@ -83,6 +85,7 @@ class _Writer:
     def __init__(self, pruned: Pruned) -> None:
         self.tables: list[dict[str, Any]] = []
         self.steps: list[Plain] = []
+        self.version = VERSION
         self._pruned = pruned
         self._numbers: dict[Expr | Relation, int] = {}
         self._homes: dict[Expr, tuple[int, int]] = {}
@@ -130,6 +133,7 @@ class _Writer:
     def _step(self, x: Relation, inputs: list[int], made: list[Expr]) -> Plain:
         match x:
             case Scan():
+                self.version = MENDED if x.mended else self.version
                 table = {"key": x.key, "codebook": x.codebook.to_plain()}
                 self.tables.append(table | {"columns": [each.value for each in made]})
                 return ["scan", len(self.tables) - 1]
@@ -178,7 +182,7 @@ def loads(text: str) -> Tree:
         if len(text) > MOST_BYTES:
             raise QueryError(f"It is over {MOST_BYTES:,} bytes long.")
         plain = json.loads(text)
-        if _typed(plain["select"], int) != VERSION:
+        if _typed(plain["select"], int) not in (VERSION, MENDED):
             raise QueryError("It is from another release. Run the same release everywhere.")
         return _Reader(plain).tree()
     except TriskelError as error:
@@ -290,7 +294,8 @@ class _Reader:
 
     def _scan(self, number: Any) -> Scan:
         table = _typed(self._plain["tables"], list)[_typed(number, int)]
-        scan = Scan("", _typed(table["key"], str), from_plain(table["codebook"]))
+        key, codebook = _typed(table["key"], str), from_plain(table["codebook"])
+        scan = Scan("", key, codebook, mended=self._plain["select"] == MENDED)
         self._named[scan] = _each(lambda name: scan.named(_typed(name, str)), table["columns"])
         return scan
 

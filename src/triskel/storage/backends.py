@@ -20,6 +20,7 @@ from triskel.files.cells import Reading
 from triskel.files.codebook import Codebook
 from triskel.files.extract import extract
 from triskel.files.matrix import typed_matrix
+from triskel.files.mended import MendedTable
 from triskel.files.prepare import prepare
 from triskel.files.survey import Survey
 from triskel.files.table import Opened, Source, read_cells
@@ -249,7 +250,7 @@ class FolderStorage:
         with _os_errors(f"The codebook of {key}", "read"):
             return find_codebook(self.root / key, key)
 
-    def table(self, key: str, stated: Codebook) -> TypedTable:
+    def table(self, key: str, stated: Codebook, mended: bool = False) -> TypedTable:
         """Read a table for a program that was built from the codebook `stated`.
 
         Raises:
@@ -261,7 +262,7 @@ class FolderStorage:
             source: Source = path
             if reading_of(codebook)._replace(names=()) == Reading():
                 source = self._surveyed.pop(version(key, path), path)
-            return read_typed(source, codebook, key)
+            return (MendedTable if mended else read_typed)(source, codebook, key)
 
     def _agree(self, key: str, stated: Codebook) -> Codebook:
         return agree(self.codebook(key), stated, key)
@@ -335,7 +336,7 @@ def _is_model(key: str) -> bool:
     return key.lower().endswith(".onnx")
 
 
-def _owners_part(query: str, table: Callable[[str, Codebook], TypedTable]) -> np.ndarray:
+def _owners_part(query: str, table: Callable[[str, Codebook, bool], TypedTable]) -> np.ndarray:
     """Run an owner's part of a SQL query, which may read several of its files."""
     from triskel.relational import engine
 
