@@ -73,7 +73,7 @@ def test_a_later_release_keeps_a_files_bytes_and_digest(monkeypatch):
     graph = loads(data)
     assert [x.attrs for x in graph.nodes if x.op == "mul"] == [{"saturate": False}]
     assert dumps(graph) == data
-    monkeypatch.setattr(encoding, "VERSION", 2)
+    monkeypatch.setattr(encoding, "VERSION", 3)
     assert digest(loads(data)) == digest(loads(dumps(graph))) == before
 
     def saturating(x, args):
@@ -127,7 +127,7 @@ def setting(op, position, value):
     ("edit", "message"),
     [
         (lambda parts: parts.update(magic="PK"), "not a Triskel program"),
-        (lambda parts: parts.update(version=2), "Upgrade"),
+        (lambda parts: parts.update(version=3), "Upgrade"),
         (lambda parts: parts.update(extra=0), "damaged"),
         (lambda parts: parts.update(roots=[]), "must end in outputs"),
         (lambda parts: parts.update(roots=[1]), "must end in outputs"),

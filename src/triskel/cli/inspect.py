@@ -15,8 +15,11 @@ from triskel.errors import ArgumentError, RunError, UnknownShapeError
 if TYPE_CHECKING:
     from triskel.display import Part
     from triskel.graph.node import Graph, Node, Shape
+    from triskel.reports.cost import Cost
 
 _MOST_DRAWN = 3000
+#: Longer details would push the summary out of sight.
+_MOST_ROWS = 80
 
 
 def command(
@@ -35,6 +38,10 @@ def command(
             metavar="FILE", help="Draw the graph in a .dot file, or a .svg with Graphviz."
         ),
     ] = None,
+    full: Annotated[
+        bool,
+        typer.Option("--full", help="List everything, however long: each node of a model too."),
+    ] = False,
 ) -> None:
     """Show who learns what, and each line's range checks, bytes and rounds, without running."""
     from triskel.compiler.passes import prepare
@@ -42,6 +49,7 @@ def command(
     from triskel.language.binding import shapes_of, with_strings
     from triskel.reports.listing import disclosure_parts
     from triskel.reports.ranges import range_parts
+    from triskel.reports.summary import summary
 
     if draw and draw.suffix.lower() not in (".dot", ".gv", ".svg"):
         raise ArgumentError(f"--draw writes a .dot or a .svg file, and not {draw.name}.")
@@ -61,7 +69,13 @@ def command(
     prepared = prepare(
         _with_shapes(graph, shapes, [name for name in given if name not in declared])
     )
-    show(disclosure_parts(graph) + range_parts(prepared) + cost_parts(prepared))
+    cost = _predicted(prepared)
+    costs = _cost_parts(prepared, cost, full)
+    details = [*disclosure_parts(graph), *range_parts(prepared, nodes=full), *costs]
+    rows = sum(len(part.rows) for part in details if not isinstance(part, str))
+    if rows > _MOST_ROWS and not full:
+        details = [*costs[: cost is None], f"The details take {rows:,} rows. Add --full for them."]
+    show([summary(graph, prepared, cost), *details])
     if draw:
         _draw(prepared, draw)
 
@@ -78,16 +92,27 @@ def show(parts: list[Part]) -> None:
 
 
 def cost_parts(prepared: Graph) -> list[Part]:
-    from triskel.display import counted, size
+    return _cost_parts(prepared, _predicted(prepared), False)
+
+
+def _predicted(prepared: Graph) -> Cost | None:
     from triskel.reports.cost import predict
-    from triskel.runtime.report import traffic_tables
 
     try:
-        cost = predict(prepared)
+        return predict(prepared)
     except UnknownShapeError:
+        return None
+
+
+def _cost_parts(prepared: Graph, cost: Cost | None, full: bool) -> list[Part]:
+    from triskel.display import counted, size
+    from triskel.runtime.report import node_tables, traffic_tables
+
+    if cost is None:
         return [f"The cost depends on what is known only at run time. {_open_shapes(prepared)}"]
     total = f"A run sends {size(sum(cost.links.values()))} in {counted(cost.rounds, 'round')}."
-    return [*traffic_tables(cost.links, cost.lines), total]
+    nodes = node_tables(cost.nodes, None) if full else node_tables(cost.nodes)
+    return [*traffic_tables(cost.links, cost.lines), *nodes, total]
 
 
 def _open_shapes(graph: Graph) -> str:

@@ -187,7 +187,10 @@ def _origins(sites: Sequence[Site]) -> list[Origin]:
 
 
 def _lines(sites: Sequence[Site]) -> str:
-    lines = list(dict.fromkeys(map(str, _origins(sites))))
+    origins = _origins(sites)
+    # A few of a model's many nodes would only mislead.
+    named = origins if len(origins) <= _NAMED else [origin.outer for origin in origins]
+    lines = list(dict.fromkeys(map(str, named)))
     return " or ".join(lines[:_NAMED] + ["a later line"] * (len(lines) > _NAMED))
 
 
@@ -197,7 +200,8 @@ def _finding(sites: Sequence[Site]) -> Finding:
         text = "A value overflowed, or lay outside a function's domain. `rehearse` tells which."
     else:
         text = next(iter(texts))
-    return Finding(sites[0].kind == "error", f"{_lines(sites)}: {text}", *_origins(sites)[0])
+    where = _origins(sites)[0].outer
+    return Finding(sites[0].kind == "error", f"{_lines(sites)}: {text}", *where)
 
 
 def _as_written(node: Node) -> Node:

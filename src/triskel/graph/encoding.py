@@ -7,6 +7,9 @@ Version 1 is a run of msgpack values: the text "triskel program", the version, a
     roots       node
     origins     [file, line], one for each node
 
+In version 2, an origin within an ONNX model is [file, line, position, op, name]. A program that
+has none is written as version 1.
+
 A node's arguments are little-endian 32-bit positions of earlier nodes. An attribute that msgpack
 lacks is an array that starts with a tag. The digest covers everything before the origins.
 
@@ -29,10 +32,19 @@ from triskel import dtypes
 from triskel.dtypes import DType, Fixed
 from triskel.errors import FormatError, TriskelError
 from triskel.graph import build
-from triskel.graph.node import MAX_NODES, MAX_RANK, Graph, LoopParts, Node, Origin, Placement
+from triskel.graph.node import (
+    MAX_NODES,
+    MAX_RANK,
+    Graph,
+    LoopParts,
+    ModelNode,
+    Node,
+    Origin,
+    Placement,
+)
 from triskel.graph.ops import OPS, RESULTS, SOURCES, STAGING
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 1 << 28
 #: The characters in the name of a host, an argument, an output, a column or a file.
 MAX_NAME = 1024
@@ -56,8 +68,9 @@ _ARRAYS_IN_A_ROW = 4 * MAX_RANK
 def dumps(graph: Graph) -> bytes:
     """The graph's bytes. They hold only the base names of its source files."""
     files = {file: _base_name(file) for file in {node.origin.file for node in graph.nodes}}
-    origins = [(files[node.origin.file], node.origin.line) for node in graph.nodes]
-    data = b"".join([_MAGIC, msgpack.packb(VERSION), *_canonical(graph), msgpack.packb(origins)])
+    origins = [(files[x.origin.file], x.origin.line, *(x.origin.node or ())) for x in graph.nodes]
+    version = 2 if any(node.origin.node for node in graph.nodes) else 1
+    data = b"".join([_MAGIC, msgpack.packb(version), *_canonical(graph), msgpack.packb(origins)])
     _check_length(data)
     return data
 
@@ -232,6 +245,8 @@ def _origin(row: Any) -> Origin:
     match row:
         case [file, int(line)] if line >= 0:
             return Origin(_name(file), line)
+        case [file, int(line), int(number), op, name] if line >= 0 and number >= 0:
+            return Origin(_name(file), line).at(ModelNode(number, _name(op), _name(name)))
     raise ValueError
 
 

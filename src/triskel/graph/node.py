@@ -21,6 +21,19 @@ MAX_NESTING = 16
 MAX_HOSTS = 64
 
 
+class ModelNode(NamedTuple):
+    """A node of an ONNX model."""
+
+    #: Its position in the file's `graph.node`, from 0.
+    number: int
+    op: str
+    #: Empty if it has none, or if the model's owner withholds it.
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"node {self.number} ({self.op}{f' {self.name!r}' * bool(self.name)})"
+
+
 class Origin(NamedTuple):
     """The user's line that made a node."""
 
@@ -28,7 +41,42 @@ class Origin(NamedTuple):
     line: int = 0
 
     def __str__(self) -> str:
-        return f"{PurePath(self.file).name}:{self.line}" if self.file else "<unknown line>"
+        line = f"{PurePath(self.file).name}:{self.line}" if self.file else "<unknown line>"
+        return f"{line}, {self.node}" if self.node else line
+
+    @property
+    def node(self) -> ModelNode | None:
+        """Where in a model it lies, if the line calls one."""
+        return None
+
+    @property
+    def outer(self) -> Origin:
+        """The line alone."""
+        return Origin(self.file, self.line)
+
+    def at(self, node: ModelNode | None) -> Origin:
+        """The same line, at a node of the model that it calls."""
+        return tuple.__new__(_InModel, (self.file, self.line, node)) if node else self.outer
+
+    def shortened(self) -> Origin:
+        """The same place, with no folder in its file's name."""
+        return Origin(PurePath(self.file).name, self.line).at(self.node)
+
+
+class _InModel(Origin):
+    """A tuple with a third item, so that a plain origin stays equal to its (file, line)."""
+
+    __slots__ = ()
+
+    @property
+    def node(self) -> ModelNode:
+        return [*self][-1]  # type: ignore[return-value]
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.outer.at, (self.node,)
 
 
 class Placement(NamedTuple):

@@ -8,7 +8,6 @@ rounding, and the others exact. Halving those lines finds the one that does the 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ import numpy as np
 from triskel.dtypes import Fixed
 from triskel.errors import TriskelError
 from triskel.graph.epsilon import meant
-from triskel.graph.node import Graph, Node, Origin
+from triskel.graph.node import Graph, ModelNode, Node, Origin
 from triskel.graph.ops import OPS, RESULTS
 from triskel.rehearsal.interpreter import Cell
 from triskel.rehearsal.overflow import Fault, OverflowTracker
@@ -28,7 +27,7 @@ _FEW_UNITS, _GLARING, _NOISE = 16, 0.05, 2.0**-10
 
 
 def line_of(node: Node) -> Origin:
-    return Origin(PurePath(node.origin.file).name, node.origin.line)
+    return node.origin.shortened()
 
 
 def rounds_on_purpose(node: Node) -> bool:
@@ -47,6 +46,8 @@ class Loss:
     size: float
     #: The (file name, line number) whose rounding does the most harm.
     line: Origin
+    #: If that line calls a model, which of its nodes does.
+    node: ModelNode | None = None
 
 
 class Ending(NamedTuple):
@@ -190,7 +191,7 @@ class Precision:
         while len(lines) > 1:
             halves = lines[: len(lines) // 2], lines[len(lines) // 2 :]
             lines = max(halves, key=lambda half: self._error(end, tuple(half), 0))
-        return Loss(error, ending.size, lines[0])
+        return Loss(error, ending.size, lines[0].outer, lines[0].node)
 
     def missing_bits(self, most: int) -> int:
         """How many more fraction bits bring every result close, up to `most`."""

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -36,6 +36,7 @@ from triskel.storage.checks import check_encoding
 _SIGNIFICANT = 8
 #: No ring has room for more fraction bits.
 _MOST_FRAC = 62
+_NODES_SHOWN = 10
 
 
 @dataclass
@@ -61,7 +62,10 @@ class Rehearsal(Printable, dict[str, Any]):
         self._run = run
         self._precision = Precision(run, tolerance)
         #: By (file name, line number).
-        self.lines: dict[Origin, Line] = run.lines()
+        self.lines: dict[Origin, Line] = run.lines(lambda origin: origin.outer)
+        self._places = run.lines(lambda origin: origin)
+        #: The same for each node of an ONNX model. A key has a `file`, a `line` and a `node`.
+        self.nodes: dict[Origin, Line] = {at: x for at, x in self._places.items() if at.node}
 
     @cached_property
     def imprecise(self) -> dict[str, Loss]:
@@ -92,24 +96,25 @@ class Rehearsal(Printable, dict[str, Any]):
         return self
 
     def _parts(self) -> list[Part]:
-        rows = [
-            (str(at), repr(line.dtype), f"{line.low:.4g}", f"{line.high:.4g}", f"{line.error:.2g}")
-            for at, line in self.lines.items()
+        largest = sorted(self.nodes.items(), key=lambda item: min(item[1].low, -item[1].high))
+        parts: list[Part] = [
+            _table("Line", self.lines),
+            _table("Nodes with the largest values", dict(largest[:_NODES_SHOWN])),
         ]
-        parts: list[Part] = [Grid(("Line", "Type", "Lowest", "Highest", "Error"), rows, words=2)]
         parts += map(str, self.problems)
         parts += [
             f"{origin}: Values vanished here: they are smaller than the unit of "
-            f"{self.lines[origin].dtype!r}. Scale them up first, or use more fraction bits."
-            for origin in self.vanished
+            f"{line.dtype!r}. Scale them up first, or use more fraction bits."
+            for origin, line in self._places.items()
+            if line.vanished
         ]
         for end, (name, loss) in zip(self._precision.far, self.imprecise.items(), strict=True):
             how = f"is off by up to {loss.error:.3g}, and its largest value is {loss.size:.3g}"
             if self._precision.far[end][0].counts:
                 how = f"differs in {loss.error:,.0f} of its {loss.size:,.0f} values"
             parts.append(
-                f"{loss.line}: Precision was lost here. Beside float64, {name!r} {how}. "
-                "Scale this line's values up first, or use more fraction bits."
+                f"{loss.line.at(loss.node)}: Precision was lost here. Beside float64, {name!r} "
+                f"{how}. Scale this line's values up first, or use more fraction bits."
             )
         if not (self.problems or self.vanished or self.imprecise):
             parts.append("Nothing overflowed or vanished.")
@@ -122,6 +127,14 @@ class Rehearsal(Printable, dict[str, Any]):
                 + wider * (self.suggested.ring < RINGS[-1])
             )
         return parts
+
+
+def _table(heading: str, lines: Mapping[Origin, Line]) -> Grid:
+    rows = [
+        (str(at), repr(line.dtype), f"{line.low:.4g}", f"{line.high:.4g}", f"{line.error:.2g}")
+        for at, line in lines.items()
+    ]
+    return Grid((heading, "Type", "Lowest", "Highest", "Error"), rows, words=2)
 
 
 def rehearse(
@@ -184,12 +197,12 @@ class _Rehearser(RepeatableRun):
         faults = (pair for pair in self._reached.values() if pair[0].node not in self._refused)
         return [*self._refused.values(), *(fault.error(end) for fault, end in faults)]
 
-    def lines(self) -> dict[Origin, Line]:
+    def lines(self, group: Callable[[Origin], Origin]) -> dict[Origin, Line]:
         lines: dict[Origin, Line] = {}
         for node, tally in self.tallies.items():
             if tally.low > tally.high:
                 continue
-            line = lines.setdefault(line_of(node), Line(tally.dtype))
+            line = lines.setdefault(group(line_of(node)), Line(tally.dtype))
             line.dtype = tally.dtype if line.dtype not in self._chosen else line.dtype
             line.low, line.high = min(line.low, tally.low), max(line.high, tally.high)
             line.error = max(line.error, tally.error)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from triskel.graph.node import Graph, Origin
 from triskel.plan.schedule import Link, Schedule
 from triskel.plan.steps import Message, Repeat
 
+_Cost = TypeVar("_Cost")
+
 
 class Cost(NamedTuple):
     """Payload by (sender, receiver), the longest chain of messages, and both by source line."""
@@ -19,6 +21,8 @@ class Cost(NamedTuple):
     links: dict[Link, int]
     rounds: int
     lines: dict[Origin, tuple[int, int]]
+    #: The part of those lines' cost that falls to each node of a model.
+    nodes: dict[Origin, tuple[int, int]]
 
 
 class LineCost(NamedTuple):
@@ -48,26 +52,51 @@ def predict(graph: Graph) -> Cost:
     lines: dict[Origin, tuple[int, int]] = {}
     for block, times in executions.items():
         for origin, line in by_line(block).items():
-            links.update({link: size * times for link, size in line.links.items()})
+            if not origin.node:
+                links.update({link: size * times for link, size in line.links.items()})
             size, rounds = lines.get(origin, (0, 0))
             lines[origin] = size + times * line.links.total(), rounds + times * line.rounds
     index = {host: i for i, host in enumerate(graph.hosts)}
     depth = int(_chains(plan, index).max(initial=0))
-    return Cost(dict(+links), depth, {at: line for at, line in sorted(lines.items()) if line[0]})
+    return Cost(dict(+links), depth, *apart({at: x for at, x in lines.items() if x[0]}))
+
+
+def apart(costs: Mapping[Origin, _Cost]) -> tuple[dict[Origin, _Cost], dict[Origin, _Cost]]:
+    """In order, the costs of whole lines and those of models' nodes."""
+    ordered = sorted(costs.items(), key=lambda item: item[0])
+    return {at: x for at, x in ordered if not at.node}, {at: x for at, x in ordered if at.node}
+
+
+def by_op(nodes: Mapping[Origin, tuple[int, int]]) -> dict[tuple[Origin, str], tuple[int, int]]:
+    """For each line and each op of its model, how many nodes send, and their bytes; most first."""
+    sizes: dict[tuple[Origin, str], list[int]] = defaultdict(list)
+    for origin, (size, _) in nodes.items():
+        assert origin.node
+        sizes[origin.outer, origin.node.op].append(size)
+    totals = {key: (len(each), sum(each)) for key, each in sizes.items()}
+    return dict(sorted(totals.items(), key=lambda item: -item[1][1]))
 
 
 def by_line(block: Schedule) -> dict[Any, LineCost]:
-    """A line's rounds leave out those in which only the dealer's messages travel ahead."""
+    """A line's rounds leave out those in which only the dealer's messages travel ahead.
+
+    A line that calls a model is listed whole, and then each of the model's nodes is too.
+    """
     links: dict[Any, Counter[Link]] = defaultdict(Counter)
     busy: dict[Any, set[int]] = defaultdict(set)
     for number, at in enumerate(block.rounds):
         for link, sends in at.frames.items():
             for send in sends:
                 if send.payload:
-                    links[send.origin][link] += send.payload
-                    if not send.detail_as(Message).lazy:
-                        busy[send.origin].add(number)
+                    for origin in _with_its_line(send.origin):
+                        links[origin][link] += send.payload
+                        if not send.detail_as(Message).lazy:
+                            busy[origin].add(number)
     return {origin: LineCost(sent, len(busy[origin]) or 1) for origin, sent in links.items()}
+
+
+def _with_its_line(origin: Any) -> tuple[Any, ...]:
+    return (origin.outer, origin) if isinstance(origin, Origin) and origin.node else (origin,)
 
 
 def _turns(turns: int | None) -> int:

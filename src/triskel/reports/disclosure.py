@@ -81,7 +81,7 @@ def disclosures(graph: Graph) -> Disclosures:
     for node in graph.nodes:
         for kind, hosts, what, vertex in _events(node, graph.hosts):
             # One entry stands for all the shares that take one route, and for all of a host's work.
-            origin = node.origin
+            origin = node.origin.outer
             if kind in ("share", "time"):
                 origin = first.setdefault((kind, hosts, what), origin)
             found[kind, hosts, what, origin] |= reach[vertex]
@@ -172,7 +172,7 @@ def _verdict(graph: Graph, sources: tuple[Source, ...]) -> Iterator[Event]:
     terms = Terms.of(proofs)
     if not any(terms):
         return
-    origin = (proofs.range_checks or proofs.domain_checks)[0].origin
+    origin = (proofs.range_checks or proofs.domain_checks)[0].origin.outer
     if terms.error_bits:
         what = "learn whether a guard found an overflow on shares: 1 bit, once"
         yield Event("failure", graph.hosts, what, origin, sources)

@@ -1,6 +1,8 @@
 """A program's disclosures in words, for a terminal or a notebook."""
 
-from triskel.display import Grid, Part
+import math
+
+from triskel.display import Grid, Part, counted
 from triskel.graph.node import Graph
 from triskel.reports.disclosure import disclosures
 from triskel.reports.sources import Source
@@ -10,7 +12,10 @@ def disclosure_parts(graph: Graph) -> list[Part]:
     """What a program reads and who learns what, as paragraphs and tables."""
     found = disclosures(graph)
     trios = [(x.name, x.kind, ", ".join(x.hosts)) for x in found.placements]
-    inputs = [(str(x.origin), str(x), _extent(x)) for x in found.sources]
+    groups: dict[object, list[Source]] = {}
+    for x in found.sources:
+        groups.setdefault((x.origin, str(x), x.whole) if x.whole else x, []).append(x)
+    inputs = [(str(x[0].origin), str(x[0]), _extent_of_all(x)) for x in groups.values()]
     events = [
         (
             str(event.origin),
@@ -25,6 +30,15 @@ def disclosure_parts(graph: Graph) -> list[Part]:
         Grid(("Line", "Input", "What is read"), inputs, words=3),
         Grid(("Line", "Who learns what", "Depends on"), events, words=3),
     ]
+
+
+def _extent_of_all(sources: list[Source]) -> str:
+    """A model has hundreds of tensors, and one row stands for them."""
+    if not sources[0].whole:
+        return _extent(sources[0])
+    shapes = [x.shape for x in sources if x.shape is not None]
+    numbers = f"{sum(map(math.prod, shapes)):,}" if len(shapes) == len(sources) else "any"
+    return f"{counted(len(sources), 'array')} of {sources[0].whole}, with {numbers} numbers in all"
 
 
 def _extent(source: Source) -> str:

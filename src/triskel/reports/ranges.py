@@ -32,16 +32,20 @@ class Standing(NamedTuple):
     why: str
 
 
-def standings(prepared: Graph) -> dict[Origin, Standing]:
-    """For each line that does arithmetic on secrets, what keeps its numbers right."""
+def standings(prepared: Graph, *, nodes: bool = False) -> dict[Origin, Standing]:
+    """For each line that does arithmetic on secrets, what keeps its numbers right.
+
+    With `nodes`, each node of a model counts as a line of its own.
+    """
     judge = _Judge(prepared)
     lines: dict[Origin, list[Standing]] = {}
     sizes: dict[Origin, float] = {}
     for node in prepared.nodes:
+        origin = node.origin if nodes else node.origin.outer
         if node.secret and (found := list(judge.doubts(node))):
-            lines.setdefault(node.origin, []).extend(found)
+            lines.setdefault(origin, []).extend(found)
         elif node.secret and OPS[node.op].overflows and not node.dtype.is_boolean:
-            sizes[node.origin] = max(sizes.get(node.origin, 0), judge.proofs[node].size)
+            sizes[origin] = max(sizes.get(origin, 0), judge.proofs[node].size)
     result = {
         origin: Standing("proved", f"no value is over {size:.6g} in size")
         for origin, size in sizes.items()
@@ -54,16 +58,22 @@ def standings(prepared: Graph) -> dict[Origin, Standing]:
     return dict(sorted(result.items()))
 
 
-def range_parts(prepared: Graph) -> list[Part]:
+def tally(found: dict[Origin, Standing]) -> str:
+    """How many lines, or nodes of a model, have each standing."""
+    names = [x.name for x in found.values()]
+    noun = "place" if any(origin.node for origin in found) else "line"
+    return ", ".join(f"{counted(names.count(x), noun)} {x}" for x in STANDINGS if x in names)
+
+
+def range_parts(prepared: Graph, *, nodes: bool = False) -> list[Part]:
     """The standings as a table, with a sentence that sums them up."""
-    found = standings(prepared)
+    found = standings(prepared, nodes=nodes)
     if not found:
         return []
-    names = [x.name for x in found.values()]
-    counts = [f"{counted(names.count(x), 'line')} {x}" for x in STANDINGS if x in names]
-    advice = " `bounds=` on an `Argument` or a `load` can prove more." * (set(names) != {"proved"})
+    doubts = any(x.name != "proved" for x in found.values())
+    advice = " `bounds=` on an `Argument` or a `load` can prove more." * doubts
     rows = [(str(origin), *standing) for origin, standing in found.items()]
-    return [Grid(("Line", "Range", "Why"), rows, words=3), f"Ranges: {', '.join(counts)}.{advice}"]
+    return [Grid(("Line", "Range", "Why"), rows, words=3), f"Ranges: {tally(found)}.{advice}"]
 
 
 class _Judge:

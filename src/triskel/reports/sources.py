@@ -41,6 +41,12 @@ class Source(NamedTuple):
         return files_read(self.query)
 
     @property
+    def whole(self) -> str:
+        """What it is one array of, if its key holds many."""
+        is_model = self.kind == "load" and (self.name or "").lower().endswith(".onnx")
+        return "the model" * (is_model and (self.query or "").startswith('{"model": '))
+
+    @property
     def keys(self) -> list[str | None]:
         """All that it reads from storage. A SQL query names its own files."""
         return [] if self.kind == "argument" else [*self.selected] or [self.name]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from triskel.compiler.verdict import Finding
 from triskel.machine.exchange import Exchange, Notice
@@ -34,7 +35,8 @@ class Outcome:
 
     outputs: dict[str, Stored]
     #: (file, line, bytes that this party sent, rounds) for each source line that sent anything.
-    lines: list[tuple[str, int, int, int]]
+    #: The row of a model's node goes on with its number, its op and its name.
+    lines: list[tuple[Any, ...]]
     #: Seconds from the start of the run to each `clock` op, by its label, and to the "end".
     clocks: dict[str, float]
     #: Writes what the program saved. Call it only once every party has succeeded.

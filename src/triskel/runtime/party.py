@@ -237,7 +237,8 @@ def run_party(
         with _kept_private(quoting):
             stage = stage.following(announced, host.kept)
     clocks["end"] = time.perf_counter()
-    lines = [(at.file, at.line, size, rounds[at]) for at, size in sent.items() if size]
+    lines = [(*at.outer, size, rounds[at], *(at.node or ())) for at, size in sent.items() if size]
+    lines = [row for row in lines if watcher or len(row) == 4]
     clocks = {label: at - start for label, at in clocks.items()}
     found = findings.found(stage, host.tally)
     return Outcome(host.outputs, lines, clocks, host.commit, findings=found)

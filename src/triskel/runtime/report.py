@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import PurePath
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from triskel.display import Grid, Part, Printable, counted, size, to_html
-from triskel.graph.node import Origin
+from triskel.graph.node import ModelNode, Origin
+from triskel.reports.cost import apart, by_op
 from triskel.runtime.outcome import Meter, Outcome
 
 
@@ -34,6 +34,8 @@ class Report(Printable):
     lines: dict[Origin, Traffic]
     #: For each host, the seconds from its start to each clock in the program, and to the "end".
     clocks: dict[str, dict[str, float]]
+    #: The same as `lines`, for each node of an ONNX model. A key's `node` says which.
+    nodes: dict[Origin, Traffic] = field(default_factory=dict)
 
     @classmethod
     def of(cls, parties: Mapping[str, tuple[Outcome, Meter]], seconds: float) -> Report:
@@ -45,13 +47,14 @@ class Report(Printable):
         }
         lines: dict[Origin, Traffic] = {}
         for outcome, _ in parties.values():
-            for file, line, count, rounds in outcome.lines:
-                origin = Origin(PurePath(file).name, line)
+            for file, line, count, rounds, *node in outcome.lines:
+                origin = Origin(file, line).at(ModelNode(*node) if node else None).shortened()
                 before = lines.get(origin, Traffic(0, 0))
                 lines[origin] = Traffic(before.bytes_sent + count, max(before.rounds, rounds))
         rounds = max((meter.depth for _, meter in parties.values()), default=0)
         clocks = {host: outcome.clocks for host, (outcome, _) in sorted(parties.items())}
-        return cls(sum(links.values()), rounds, seconds, links, dict(sorted(lines.items())), clocks)
+        lines, nodes = apart(lines)
+        return cls(sum(links.values()), rounds, seconds, links, lines, clocks, nodes)
 
     def __repr__(self) -> str:
         return f"<Report: {self.summary()}>"
@@ -70,6 +73,7 @@ class Report(Printable):
         return [
             self.summary(),
             *traffic_tables(self.links, self.lines),
+            *node_tables(self.nodes),
             Grid(("Host", "Clock", "Seconds"), clocks, words=2),
         ]
 
@@ -80,6 +84,18 @@ def traffic_tables(
     by_link = [(*link, f"{count:,}") for link, count in sorted(links.items())]
     by_line = [(str(origin), f"{n:,}", f"{r:,}") for origin, (n, r) in sorted(lines.items())]
     return [Grid(("From", "To", "Bytes"), by_link, 2), Grid(("Line", "Bytes", "Rounds"), by_line)]
+
+
+def node_tables(nodes: Mapping[Origin, tuple[int, int]], most: int | None = 10) -> list[Grid]:
+    """A model's traffic by op, and that of its `most` costly nodes."""
+    ops = [(str(at), op, f"{n:,}", f"{sent:,}") for (at, op), (n, sent) in by_op(nodes).items()]
+    costly = sorted(nodes.items(), key=lambda item: -item[1][0])[:most]
+    rows = [(str(origin), f"{n:,}", f"{r:,}") for origin, (n, r) in costly]
+    heading = "Costliest nodes" if len(rows) < len(nodes) else "Node"
+    return [
+        Grid(("Line", "Op", "Nodes", "Bytes"), ops, 2),
+        Grid((heading, "Bytes", "Rounds"), rows),
+    ]
 
 
 class Result(dict[str, Any]):

@@ -234,7 +234,7 @@ def test_a_secret_input_sets_the_type_and_an_argument_needs_no_shape():
         (step("Neg"), {"z": X["x"]}, {}, tk.ArgumentError, r"inputs are \['x'\]"),
         (step("Neg"), {"x": X["x"].T}, {}, tk.ShapeError, r"\(4, 3\), and got \(3, 4\)"),
         (step("Neg"), X, {"dtype": tk.float64}, tk.DTypeError, "fixed"),
-        (step("MatMul", "x x"), X, {}, tk.ShapeError, r"MatMul, cannot take the shapes \(4, 3\)"),
+        (step("MatMul", "x x"), X, {}, tk.ShapeError, r"0 \(MatMul\) cannot take the shapes \(4"),
         (step("Tile", "x x"), X, {}, tk.ShapeError, "stay secret"),
         (step("Exp"), X, {"missing": True}, tk.TraceError, "could reach its op Exp"),
         (step("Scaler", scale=[2.0]), X, {"missing": True}, tk.TraceError, "reach an output"),

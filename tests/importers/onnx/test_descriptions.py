@@ -112,7 +112,8 @@ def test_a_model_whose_columns_have_moved_stops_the_run():
 
 def test_a_description_of_version_1_still_runs():
     described = json.loads(Path(__file__).with_name("description_v1.json").read_text())
-    assert describe(marked(37.25), "m.onnx") == described
+    assert described.items() <= describe(marked(37.25), "m.onnx").items()
+    assert tk.onnx.Model.owned_by(lab, "m.onnx", described).inputs
 
 
 def test_new_weights_keep_a_program_and_a_new_structure_does_not(tmp_path):

@@ -10,6 +10,7 @@ import onnx
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from triskel.files.onnx import nans, reading, trees
+from triskel.files.onnx.functions import domain_of, inlined, opsets_of
 from triskel.files.onnx.network import DamagedError, Network, Operation, Port, Tensor, kind_of
 from triskel.files.onnx.scalers import Upstream
 
@@ -55,7 +56,7 @@ def read(
 class _Converter:
     def __init__(self, model: ModelProto, folder: Path | None, pad: bool, as_written: bool) -> None:
         self.graph, self.folder, self.pad, self.as_written = model.graph, folder, pad, as_written
-        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        self.nodes, self.opsets = inlined(model), opsets_of(model)
         if self.opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
             raise DamagedError(f"its opset is above {newest}; upgrade the `onnx` package")
         self.context = onnx.checker.C.CheckerContext()
@@ -86,7 +87,11 @@ class _Converter:
                 "that starts from numbers"
             )
         self.upstream = Upstream.of(inputs, self.tensors)
-        steps = [step for node in self.graph.node if (step := self._step(node))]
+        steps, nodes = [], {}
+        for place, node in self.nodes:
+            if step := self._step(node):
+                steps.append(step)
+                nodes |= dict.fromkeys(step.outputs, place)
         outputs = {info.name: _port(info, self._find(info.name)) for info in self.graph.output}
         steps, used = _needed(steps, {port.value for port in outputs.values()})
         tensors = {number: self.tensors[number] for number in sorted(used & self.tensors.keys())}
@@ -95,7 +100,9 @@ class _Converter:
         classes: tuple[int | str, ...] = tuple(self.zipped or self.classes)
         if self.words:
             classes = tuple(self.words)
-        return Network(inputs, outputs, tuple(steps), tensors, classes, self.names)
+        places = tuple(nodes[next(x for x in step.outputs if x is not None)] for step in steps)
+        names = {self.numbers[proto.name]: proto.name for proto in self.graph.initializer}
+        return Network(inputs, outputs, tuple(steps), tensors, classes, self.names, places, names)
 
     def _define(self, name: str) -> int:
         if name in self.numbers or not isinstance(name, str):
@@ -122,7 +129,7 @@ class _Converter:
         return [words.setdefault(x, len(words)) if isinstance(x, str) else x for x in labels]
 
     def _step(self, node: NodeProto) -> Operation | None:
-        domain, op = _domain(node.domain), node.op_type
+        domain, op = domain_of(node.domain), node.op_type
         inputs = tuple(self._find(name) if name else None for name in node.input)
         if self.as_written and not domain and onnx.defs.has(op, _DOMAINS[1]):
             domain = _DOMAINS[1]
@@ -239,10 +246,6 @@ def _feature_names(model: ModelProto) -> tuple[str, ...]:
     except (ValueError, RecursionError):
         return ()  # The property is free text, which another tool may use in its own way.
     return tuple(names) if isinstance(names, list) and set(map(type, names)) == {str} else ()
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
 
 
 def _port(info: ValueInfoProto, value: int) -> Port:

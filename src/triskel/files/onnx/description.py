@@ -14,6 +14,7 @@ from triskel import dtypes
 from triskel.errors import FormatError, StorageError
 from triskel.files.onnx import convert, reading
 from triskel.files.onnx.network import KINDS, DamagedError, Network, Operation, Port, Tensor
+from triskel.graph.node import ModelNode
 
 VERSION = 1
 #: No constant that gives a shape, an axis or an exponent has more numbers.
@@ -99,6 +100,7 @@ def _description(network: Network) -> dict[str, Any]:
         "classes": network.classes,
         "feature_names": network.feature_names,
         "steps": network.steps,
+        "nodes": [node.number for node in network.nodes],
         "tensors": [
             [number, x.dtype, x.shape, shown[number].ravel().tolist() if number in shown else None]
             for number, x in network.tensors.items()
@@ -190,7 +192,9 @@ def network(description: Mapping[str, Any]) -> Network:
             known.update(step.outputs)
         if len(steps) > reading.MAX_STEPS or any(x.value not in known for x in outputs.values()):
             raise ValueError
-        return Network(inputs, outputs, steps, tensors, tuple(description["classes"]))
+        numbers = zip(description.get("nodes", range(len(steps))), steps, strict=True)
+        nodes = tuple(ModelNode(abs(int(number)), step.op) for number, step in numbers)
+        return Network(inputs, outputs, steps, tensors, tuple(description["classes"]), (), nodes)
     except (ValueError, LookupError, TypeError, OverflowError):
         raise FormatError("The model's description is damaged. Ask its owner again.") from None
 

@@ -1,12 +1,13 @@
 """A model as numbered values and the steps between them, with every weight set apart."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from triskel.dtypes import Fixed
+from triskel.graph.node import ModelNode
 
 #: Whatever a file's own types, a model computes on reals, integers and truth values.
 KINDS = ("float64", "int64", "bool")
@@ -61,6 +62,10 @@ class Network:
     classes: tuple[int | str, ...]
     #: The names of the input's columns, if the file lists them.
     feature_names: tuple[str, ...] = ()
+    #: For each step, the node of the file that it comes from.
+    nodes: tuple[ModelNode, ...] = ()
+    #: The file's names for its initializers, by their numbers.
+    names: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def labels(self) -> tuple[int | str, ...]:

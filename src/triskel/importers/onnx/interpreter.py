@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from triskel.display import plain
 from triskel.errors import ShapeError, TraceError, TriskelError
 from triskel.files.onnx import nans
 from triskel.files.onnx.network import Network, Operation
 from triskel.files.onnx.thresholds import rank_of
+from triskel.importers.jaxpr.lines import within
 from triskel.importers.jaxpr.rules.validity import marked, unmarked
 from triskel.importers.onnx import (  # noqa: F401 (they fill the table)
     classical,
@@ -58,11 +60,13 @@ class Value(NamedTuple):
 
 def check_supported(network: Network, label: str) -> None:
     """Refuse a network with ops that cannot run, and name them all."""
-    counts = Counter(problem for step in network.steps for problem in obstacles(step))
-    if counts:
+    pairs = zip(network.nodes, network.steps, strict=True)
+    found = [(problem, node) for node, step in pairs for problem in obstacles(step)]
+    if counts := Counter(problem for problem, _ in found):
         listed = ", ".join(f"{ascii(name)[1:-1]} ({n}x)" for name, n in sorted(counts.items()))
         raise TraceError(
-            f"{label} has ops that do not run on shares: {listed}. "
+            f"{label} has ops that do not run on shares: {listed}. The first is at "
+            f"{plain(str(found[0][1]))}. "
             "Export it without them; the manual's page on ONNX lists the ops that run."
         )
 
@@ -75,14 +79,14 @@ def evaluate(
     values |= {n: _with(values[n], missing, Nans.GAPS) for n, missing in gaps.items()}
     unscaled: set[Any] = {port.value for port in network.inputs.values()}
     sought = nans.sought(network.steps)
-    for position, step in enumerate(network.steps, 1):
+    for node, step in zip(network.nodes, network.steps, strict=True):
         inputs = [values[number] for number in step.inputs]
         weights = {name: values[number] for name, number in step.weights.items()}
         raw = not unscaled.isdisjoint(step.inputs[:1])
         if raw and step.op in _UNSCALED:
             unscaled.update(step.outputs)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), within(node):
                 results = _results(step, inputs, weights, unit, raw, sought)
                 if sought & {*results} and nans.is_marked(step, network.tensors):
                     where = nans.UNDEFINED[step.op](*(_plain(x) for x in inputs))
@@ -93,7 +97,7 @@ def evaluate(
             taken = " and ".join(str(x.array.shape) for x in inputs[:4] if x.array is not None)
             cause = ascii(str(error).partition("\n")[0][:300])[1:-1].rstrip(".")
             raise ShapeError(
-                f"Op {position} of the model, {step.op}, cannot take the shapes {taken}: {cause}."
+                f"The model's {node} cannot take the shapes {taken}: {cause}."
             ) from None
         values.update(results)
     outputs = [values[port.value] for port in network.outputs.values()]
