@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from triskel import dtypes
-from triskel.dtypes import DType
+from triskel.dtypes import DType, Fixed
 from triskel.errors import DTypeError, ShapeError, TraceError, UnknownShapeError
 from triskel.graph.evaluate import evaluate, repeatable
 from triskel.graph.node import (
@@ -22,7 +22,7 @@ from triskel.graph.node import (
     Placement,
     Shape,
 )
-from triskel.graph.ops import INPUTS, OPS, SINKS, operands, roles
+from triskel.graph.ops import INPUTS, OPS, PRODUCTS, SINKS, operands, roles
 from triskel.graph.rows import NUMBER, Op
 
 _PRIVATE = (
@@ -138,7 +138,7 @@ def _is_settled(text: Node) -> bool:
 def _check_form(op: str, row: Op, args: tuple[Node, ...], attrs: Mapping[str, Any]) -> None:
     if len(args) not in (row.arity or [len(row.takes)]):
         raise TraceError(f"`{op}` cannot take {len(args)} arrays.")
-    if attrs.keys() != row.attrs.keys():
+    if attrs.keys() - ({"into"} if row.retypes else set()) != row.attrs.keys():
         raise TraceError(f"`{op}` takes the attributes {sorted(row.attrs)}.")
     for name, kinds in row.attrs.items():
         if not isinstance(attrs[name], kinds):
@@ -167,6 +167,8 @@ def _check_crossings(op: str, args: tuple[Node, ...], placement: Placement) -> N
 
 def _dtype(op: str, row: Op, args: tuple[Node, ...], attrs: Mapping[str, Any]) -> DType:
     common: DType | None = None
+    if "into" in attrs:
+        return _result_type(op, row, args, attrs["into"])
     for arg, role in zip(args, roles(row, len(args)), strict=True):
         if arg.dtype.kind not in (row.kinds if role == "x" else role):
             remedy = "Cast it first."
@@ -185,6 +187,21 @@ def _dtype(op: str, row: Op, args: tuple[Node, ...], attrs: Mapping[str, Any]) -
     if op == "bitcast" and dtype.storage.itemsize != args[0].dtype.storage.itemsize:
         raise DTypeError(f"The bits of a {args[0].dtype!r} do not make a {dtype!r}.")
     return dtype
+
+
+def _result_type(op: str, row: Op, args: tuple[Node, ...], into: Any) -> DType:
+    """The type of an op whose result and operands each have their own."""
+    pairs = list(zip(args, roles(row, len(args)), strict=True))
+    types = [into, *(arg.dtype for arg, role in pairs if role == "x")]
+    if not all(isinstance(x, Fixed) and x.checked for x in types) or not any(
+        arg.secret for arg, role in pairs if role == "x"
+    ):
+        raise DTypeError(f"`{op}` takes `into` only for a secret fixed-point number.")
+    if any(role != "x" and arg.dtype.kind not in role for arg, role in pairs):
+        raise DTypeError(f"The mask of `{op}` must be boolean.")
+    if op not in PRODUCTS and any(x.exact for x in types):
+        raise DTypeError(f"`{op}` takes `into` only with stochastic rounding.")
+    return into
 
 
 def _shape(op: str, row: Op, args: tuple[Node, ...], attrs: Mapping[str, Any]) -> Shape | None:

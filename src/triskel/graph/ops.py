@@ -8,6 +8,7 @@ in a shape), so that an op can be recorded before the shapes of its arguments ar
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from types import NoneType
 from typing import Any
@@ -241,6 +242,15 @@ OPS: dict[str, Op] = {
         shape=shapes.scalar, secret=NEVER),
 }
 # fmt: on
+
+
+def _retyping(row: Op) -> Op:
+    function = row.clear or np.asarray
+    return replace(row, clear=lambda *x, into=None, **attrs: function(*x, **attrs), retypes=True)
+
+
+for _name in ("mul", "matmul", "softmax", "sigmoid", "tanh", "erf", "gelu", "softplus"):
+    OPS[_name] = _retyping(OPS[_name])
 
 
 def names(test: Callable[[Op], Any]) -> frozenset[str]:

@@ -102,6 +102,9 @@ class Op:
     #: For each attribute that the op gained after its release, the value that keeps its first
     #: meaning. Files leave such a value out, so older programs keep their bytes and digests.
     implied: Mapping[str, Any] = field(default_factory=dict)
+    #: Whether a node on shares may have one more attribute, `into`: the fixed-point type of its
+    #: result. Each operand may then have a type of its own too.
+    retypes: bool = False
 
     @property
     def elementwise(self) -> bool:
