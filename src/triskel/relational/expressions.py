@@ -91,6 +91,12 @@ def columns_of(exprs: Iterable[Expr]) -> frozenset[Expr]:
 NULL, TRUE, FALSE = constant(None), constant(True), constant(False)
 
 
+def unfiltered(expr: Expr) -> Expr:
+    """The x of `CASE WHEN condition THEN x END`, which is how a FILTER is spelled; or else all."""
+    is_filter = expr.op == "case" and len(expr.args) == 3 and expr.args[2] == NULL
+    return expr.args[1] if is_filter else expr
+
+
 def oldest_first(columns: Iterable[Expr]) -> list[Expr]:
     """Columns in the order in which they were made. A program must not depend on a set's order."""
     return sorted(columns, key=hash)

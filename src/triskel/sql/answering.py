@@ -106,6 +106,8 @@ class Answering:
             f"--min-count {self._least} applied: a row of the result is withheld if it rests on "
             f"fewer than {self._least} {unit}."
         )
+        if self._plan.figures:
+            note += f" In a row that is shown, a figure is NULL if fewer {unit} add to it."
         if self._plan.individual:
             note += (
                 " That is every row, since each is one person's. Aggregate them, or if the owners "

@@ -15,7 +15,7 @@ import triskel as tk
 from triskel.language.expression import Expression
 from triskel.relational.calls import Call
 from triskel.relational.domains import NULL
-from triskel.relational.expressions import Expr, column
+from triskel.relational.expressions import Expr, column, unfiltered
 from triskel.sql.integers import (
     Bit,
     Part,
@@ -193,9 +193,9 @@ def by_sorting(
     by_order: dict[Expr | None, list[Call]] = {}
     for call in sorted(calls, key=lambda call: call.function in ("count", "sum")):
         additive = call.function in ("count", "sum")
-        by_order.setdefault(next(iter(by_order), None) if additive else call.args[-1], []).append(
-            call
-        )
+        by_order.setdefault(
+            next(iter(by_order), None) if additive else _by(call, calls), []
+        ).append(call)
 
     # Every sort puts the groups in the same places, so the first finds the runs for all.
     found: dict[Call, Value] = {}
@@ -209,7 +209,7 @@ def by_sorting(
             runs = Runs(changes([live, *ordered.keys], live))
             heads = ordered.rows.moved(carried, runs.firsts)
             alive_runs = heads.alive & runs.real
-        found |= _in_runs(ordered, runs, alike, whole)
+        found |= _in_runs(ordered, runs, by, alike, whole)
     values = [
         Value.of_bit(alive_runs),
         *(heads[x] for x in carried),
@@ -220,8 +220,14 @@ def by_sorting(
     return alive_bits, values[: len(carried)], values[len(carried) :]
 
 
+def _by(call: Call, calls: Sequence[Call]) -> Expr:
+    """What a call needs its rows in order of. Counts of one value share a sort, filtered or not."""
+    plain = call._replace(args=(unfiltered(call.args[-1]),))
+    return (plain if call.function == "count_distinct" and plain in calls else call).args[-1]
+
+
 def _in_runs(
-    ordered: SortedRows, runs: Runs, calls: Sequence[Call], empty: bool
+    ordered: SortedRows, runs: Runs, by: Expr | None, calls: Sequence[Call], empty: bool
 ) -> dict[Call, Value]:
     rows, within = ordered.rows, ordered.within
     valid = both(rows.alive, negate(within[0])) if within else rows.alive  # type: ignore[arg-type]
@@ -247,6 +253,15 @@ def _in_runs(
     terms = [
         (x, rows[x.args[0]], fresh() if "distinct" in x.function else rows.alive) for x in summed
     ]
+    if filtered := [
+        i for i, x in enumerate(summed) if "distinct" in x.function and x.args[0] != by
+    ]:
+        # A value counts, at the first of its rows, if any of them passes the filter.
+        equal = Runs(spread(either(runs.heads, fresh()), rows.alive))
+        passed = [Whole.of_bit(both(valid, negate(terms[i][1].null))) for i in filtered]
+        for i, count_of_value in zip(filtered, equal.copied(equal.totals(passed)), strict=True):
+            none = as_whole(count_of_value).equals(0)
+            terms[i] = (summed[i], Value.of_bit(True, none), fresh())
     found = dict(zip(summed, _added(runs.totals, terms, len(rows), empty), strict=True))
     for call in calls:
         if call not in found:

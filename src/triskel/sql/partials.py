@@ -13,12 +13,21 @@ from fractions import Fraction
 from functools import partial
 
 from triskel.relational.calls import Call
+from triskel.relational.dependencies import conjuncts
 from triskel.relational.domains import Domain, QueryError
-from triskel.relational.expressions import NULL, TRUE, Expr, constant, largest_parts
+from triskel.relational.expressions import (
+    FALSE,
+    NULL,
+    TRUE,
+    Expr,
+    constant,
+    largest_parts,
+    unfiltered,
+)
 from triskel.relational.functions import within
 from triskel.relational.relations import Aggregate, Filter, Product, Relation, Union, Values
 from triskel.sql.execution import in_branch
-from triskel.sql.folding import apply, present, when, whole
+from triskel.sql.folding import all_of, apply, present, when, whole
 from triskel.sql.joining import MOST_PAIRED, Mapping, Sides, filtered, rewritten
 from triskel.sql.planning import Planner, Step
 from triskel.sql.regions import Attachment, Region
@@ -26,6 +35,8 @@ from triskel.sql.regions import Attachment, Region
 _COUNT = Call("count", (TRUE,))
 #: How partial results are put together.
 _COMBINED = {"sum": "sum", "count": "sum", "min": "min", "max": "max"}
+#: For a filtered count of distinct values, a part only tells whether any of its rows passes.
+_PARTIAL = {"count_distinct": "max"}
 
 
 def aggregate(
@@ -157,6 +168,14 @@ def _constants(domain: Domain) -> list[Expr]:
     return [constant(value, domain.kind, domain.places) for value in values]
 
 
+def _others(call: Call, own: Expr) -> list[Expr]:
+    """For a filtered count of distinct values: the tests that are not `own`, and then the value."""
+    if call.function not in _PARTIAL:
+        return []
+    test, value, _ = call.args[0].args
+    return [*(x for x in conjuncts(test) if x not in conjuncts(own)), value]
+
+
 class _Part:
     """One relation of a region, in groups. It is `optional` if it is left-joined."""
 
@@ -166,9 +185,10 @@ class _Part:
         self._own = {call: own for call in planner.calls if (own := self._own_part(call))}
         needed = [*planner.keys, *region.tests, *(y for x in region.attachments for y in x.tests)]
         needed += [arg for call in planner.calls if call not in self._own for arg in call.args]
+        needed += [x for call, own in self._own.items() for x in _others(call, own)]
         # A function of an optional side's columns need not be NULL where that side is missing.
         keys = largest_parts(needed, lambda x: source.has(x) and (not optional or x.op == "column"))
-        calls = [call._replace(args=(own,)) for call, own in self._own.items()]
+        calls = [Call(_PARTIAL.get(x.function, x.function), (y,)) for x, y in self._own.items()]
         self.grouped = Aggregate(source, keys, [*calls, _COUNT])
         self.trivial = self.grouped.trivial or source.rows == 1
         self.relation = self.grouped if keys else _not_empty(self.grouped)
@@ -177,6 +197,10 @@ class _Part:
     def _own_part(self, call: Call) -> Expr | None:
         """What this relation can aggregate of a call: its argument, or one factor of a sum's."""
         arg = call.args[0]
+        if call.function in _PARTIAL and unfiltered(arg) is not arg:
+            own = all_of(x for x in conjuncts(arg.args[0]) if self.source.has(x))
+            absent = rewritten(own, dict.fromkeys(own.columns, NULL))
+            return own if own.columns and (not self._optional or absent in (NULL, FALSE)) else None
         factors = [arg]
         if call.function == "sum" and arg.op == "*" and not self.source.has(arg):
             factors = [
@@ -210,6 +234,9 @@ class _Part:
 
         def combine(call: Call) -> Call:
             arg = call.args[0]
+            if call in partials and call.function in _PARTIAL:
+                *tests, value = _others(call, self._own[call])
+                return call._replace(args=(when(all_of([partials[call], *tests]), value),))
             if call in partials:
                 return Call(
                     _COMBINED[call.function], (rewritten(arg, {self._own[call]: partials[call]}),)

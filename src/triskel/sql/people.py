@@ -6,7 +6,7 @@ group counts the distinct people among its rows. Where a count cannot be exact, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from triskel.relational import domains
@@ -58,6 +58,19 @@ def counting(basis: Basis, unique: Callable[[Sequence[Expr]], bool]) -> tuple[Ca
     return Call("count" if apart else "count_distinct", (basis.expr,)), apart
 
 
+def among(call: Call, condition: Expr) -> Call:
+    """An aggregate of `counting`, for only the rows that meet a condition."""
+    [whose] = call.args
+    if call.function.startswith("count"):
+        return call._replace(args=(when(condition, whose),))
+    return call._replace(args=(when(condition, whose, apply("*", whose, whole(0))),))
+
+
+def reaches(counts: Iterable[Expr], least: int) -> Expr:
+    """Whether each of these counts is at least so large, or is NULL."""
+    return all_of(apply("coalesce", apply("<=", whole(least), x), TRUE) for x in counts)
+
+
 def enough(bases: Sequence[Basis], relation: Relation, least: int) -> Expr:
     """Whether a row of the result rests on enough people."""
     counts = [basis for basis in bases if basis.counted]
@@ -65,7 +78,7 @@ def enough(bases: Sequence[Basis], relation: Relation, least: int) -> Expr:
     labels = any(basis.named and relation.unique(basis.groups) for basis in counts)
     if any(not basis.counted and (basis.named or not labels) for basis in bases):
         return FALSE
-    return all_of(apply("coalesce", apply("<=", whole(least), x.expr), TRUE) for x in counts)
+    return reaches((x.expr for x in counts), least)
 
 
 def stacked(branches: Sequence[Sequence[Basis]]) -> tuple[list[Expr], Basis] | None:

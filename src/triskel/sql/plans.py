@@ -34,6 +34,7 @@ class QueryPlan:
 
     Attributes:
         individual: Whether each row is one person's, so that `min_count` withholds them all.
+        figures: Whether it may also withhold single figures.
     """
 
     def __init__(self, session: Session, min_count: int = 0, *, persons: bool = False) -> None:
@@ -50,7 +51,7 @@ class QueryPlan:
             binder = Binder(self.catalog, min_count, counted=persons or min_count > 1)
             self.query = binder.bind(tables.parsed(), top=True)
             self.relation = self.query.settle()
-        self.individual = binder.tally.individual
+        self.individual, self.figures = binder.tally.individual, binder.tally.figures
         self._steps: list[Part] = []
 
     @contextlib.contextmanager

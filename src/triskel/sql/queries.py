@@ -19,6 +19,7 @@ from triskel.relational.relations import Aggregate, Limit, Match, Presumed, Rela
 from triskel.sql import joining, partials, people
 from triskel.sql.folding import all_of, any_of, apply, negation, present, when, whole
 from triskel.sql.joining import Mapping, as_match, rewritten
+from triskel.sql.needs import Need
 from triskel.sql.people import Basis
 from triskel.sql.planning import arrange, equal_columns
 from triskel.sql.regions import Region, null_unless
@@ -31,6 +32,7 @@ class Query:
     Attributes:
         around: The queries that it is a subquery of, innermost first.
         mappings: What has become of its earlier columns, in turn.
+        needed: For each need of its last GROUP BY, what that rests on.
     """
 
     region: Region
@@ -39,6 +41,7 @@ class Query:
     exprs: list[Expr] = field(default_factory=list)
     order: list[Order] = field(default_factory=list)
     mappings: list[Mapping] = field(default_factory=list)
+    needed: dict[Need, list[Basis]] = field(default_factory=dict)
 
     def current(self, expr: Expr) -> Expr:
         """An expression of earlier columns, in terms of the present ones."""
@@ -126,8 +129,10 @@ class Query:
         relation = self.settle(tied)
         return relation, [rewritten(test, self.mappings[-1]) for test in tied]
 
-    def group(self, keys: Sequence[Expr], calls: Sequence[Call]) -> list[Expr]:
-        """GROUP BY. Gives the expression of each call."""
+    def group(
+        self, keys: Sequence[Expr], calls: Sequence[Call], needs: Sequence[Need] = ()
+    ) -> list[Expr]:
+        """GROUP BY. Gives the expression of each call, and counts the people for each need."""
         ties, outside = self.untie([*keys, *(arg for call in calls for arg in call.args)])
         own = [self.current(key) for key in keys]
         every = list(dict.fromkeys([*(tie.right for tie in ties), *own]))
@@ -150,16 +155,17 @@ class Query:
         ]
         every = list(dict.fromkeys([*every, *(basis.expr for basis in singles)]))
         counts = {x: people.counting(x, plain.unique) for x in bases if x not in singles}
-        grouped, results = partials.aggregate(
-            self.region, every, [*calls, *(call for call, _ in counts.values())], plain.rows
-        )
+        tallies = [call for call, _ in counts.values()]
+        tallies += [people.among(x, self.current(y.condition)) for y in needs for x in tallies]
+        grouped, results = partials.aggregate(self.region, every, [*calls, *tallies], plain.rows)
         mapping = dict(zip(every, grouped.keys, strict=True))
-        bases = [basis.rewritten(mapping) for basis in singles] + [
-            Basis(count, basis.named, True, tuple(grouped.keys), apart)
-            for (basis, (_, apart)), count in zip(
-                counts.items(), results[len(calls) :], strict=True
-            )
+        found = iter(results[len(calls) :])
+        counted = [
+            Basis(next(found), basis.named, True, tuple(grouped.keys), apart)
+            for basis, (_, apart) in counts.items()
         ]
+        self.needed = {y: [x._replace(expr=y.count(next(found))) for x in counted] for y in needs}
+        bases = [basis.rewritten(mapping) for basis in singles] + counted
         tests = [*(apply(x.op, x.left, mapping[x.right]) for x in ties), *outside]
         self.region, self.order = Region(), []
         self.rewrite({key: made for key, made in mapping.items() if key.columns})

@@ -13,8 +13,9 @@ from triskel.relational.calls import Order
 from triskel.relational.domains import QueryError
 from triskel.relational.expressions import NULL, Expr, oldest_first
 from triskel.relational.relations import Values
-from triskel.sql import queries, scalars, summaries
+from triskel.sql import people, queries, scalars, summaries
 from triskel.sql.catalog import Catalog
+from triskel.sql.folding import all_of, when
 from triskel.sql.parsing import at, flattened, only, unsupported
 from triskel.sql.queries import Query
 from triskel.sql.regions import Region
@@ -48,10 +49,12 @@ class Tally:
 
     Attributes:
         individual: Whether each row of the result is one person's, so that all are withheld.
+        figures: Whether a figure may be withheld, as NULL, from a row that is shown.
     """
 
     items: int = 0
     individual: bool = False
+    figures: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class Binder:
             return self._table(node, outer)
         if isinstance(node, exp.Select):
             only(node, *_CLAUSES, *_MODIFIERS)
-            self._select(node, Terms(scope, self.bind))
+            self._select(node, Terms(scope, self.bind), top)
         else:
             query = self._compound(node, outer)
             names = [Name("", *pair) for pair in zip(query.names, query.exprs, strict=True)]
@@ -190,7 +193,7 @@ class Binder:
             query.distinct()
         return query
 
-    def _select(self, node: exp.Select, terms: Terms) -> None:
+    def _select(self, node: exp.Select, terms: Terms, top: bool) -> None:
         scope, args = terms.scope, node.args
         if args.get("from_"):
             if len(joins := args.get("joins") or []) >= MOST_JOINED:
@@ -212,10 +215,23 @@ class Binder:
         later += [args[key] for key in ("having", "qualify", "order", "distinct") if args.get(key)]
         named = args.get("windows") or []
         aggregates = summaries.aggregates_in([*later, *named])
+        figures: dict[Expr, list[people.Basis]] = {}
         if aggregates or args.get("group") or args.get("having"):
-            summaries.group(terms, _keys(args.get("group"), terms, items), aggregates)
+            keys = _keys(args.get("group"), terms, items)
+            figures = summaries.group(terms, keys, aggregates, counted=self.least > 1)
+        if not top or args.get("distinct") or any(x.find(exp.Window, exp.Query) for x in later):
+            # Whatever is made of a figure would take a NULL for the truth. So its whole row goes.
+            query.region.bases += dict.fromkeys(x for own in figures.values() for x in own)
+            figures = {}
+        self.tally.figures |= any(figures.values())
+
+        def enough(expr: Expr) -> Expr:
+            bases = (x for column in oldest_first(expr.columns) for x in figures.get(column, ()))
+            return people.reaches((basis.expr for basis in bases), self.least)
+
         if args.get("having"):
-            query.region.keep(_grouped(query, terms.condition(args["having"].this), args["having"]))
+            having = _grouped(query, terms.condition(args["having"].this), args["having"])
+            query.region.keep(all_of([having, enough(having)]))
         summaries.windows(terms, summaries.windows_in(later), named)
         if args.get("qualify"):
             query.region.keep(
@@ -228,7 +244,8 @@ class Binder:
         ]
         names = [name for name, _ in items]
         order = _order(node, terms, names, exprs)
-        query.names, query.exprs, query.order = names, exprs, order
+        query.names, query.exprs = names, [when(enough(x), x) for x in exprs]
+        query.order = [key._replace(expr=when(enough(key.expr), key.expr)) for key in order]
         if (distinct := args.get("distinct")) and (on := distinct.args.get("on")):
             nodes = on.expressions if isinstance(on, exp.Tuple) else [on]
             query.first_of_each([_output(each, terms, names, exprs) for each in nodes])

@@ -11,9 +11,11 @@ from triskel.files.names import fold
 from triskel.relational.calls import Call, Order
 from triskel.relational.domains import QueryError
 from triskel.relational.expressions import TRUE, Expr
+from triskel.sql import needs
 from triskel.sql.aggregates import AGGREGATES, EDGES, RANKINGS, Recipe, distinctly
 from triskel.sql.folding import when
 from triskel.sql.parsing import at, only, unsupported
+from triskel.sql.people import Basis
 from triskel.sql.scalars import checked
 from triskel.sql.terms import Terms
 
@@ -53,7 +55,8 @@ def windows_in(roots: Iterable[exp.Expr]) -> list[exp.Window]:
     return [node for node in _own_nodes(roots) if isinstance(node, exp.Window)]
 
 
-def _recipe(terms: Terms, node: exp.Expr) -> Recipe:
+def _recipe(terms: Terms, node: exp.Expr) -> tuple[Recipe, list[Expr]]:
+    """An aggregate's recipe, and its arguments. The first is NULL where its FILTER says no."""
     function, keep, ordered = _function(node), TRUE, []
     while node is not function:
         if isinstance(node, exp.Filter):
@@ -72,7 +75,7 @@ def _recipe(terms: Terms, node: exp.Expr) -> Recipe:
     rows = sum(leaf.rows for leaf in terms.scope.query.region.leaves)
     rows += sum(each.right.rows for each in terms.scope.query.region.attachments)
     recipe = checked(name, functools.partial((AGGREGATES | EDGES)[name], max(rows, 1)), args)
-    return distinctly(recipe) if distinct else recipe
+    return distinctly(recipe) if distinct else recipe, args
 
 
 def _finish(
@@ -88,14 +91,34 @@ def _calls(recipes: dict[int, tuple[exp.Expr, Recipe]]) -> list[Call]:
     return list(dict.fromkeys(call for _, recipe in recipes.values() for call in recipe.calls))
 
 
-def group(terms: Terms, keys: Sequence[Expr], nodes: Sequence[exp.Expr]) -> None:
-    """Group the scope's query, and bind these aggregates."""
-    recipes = {}
-    for node in nodes:
+def group(
+    terms: Terms, keys: Sequence[Expr], nodes: Sequence[exp.Expr], *, counted: bool
+) -> dict[Expr, list[Basis]]:
+    """Group the scope's query, and bind these aggregates.
+
+    If `counted`, gives for each of their columns what it rests on, beyond its whole group.
+    """
+    query, recipes, wanted = terms.scope.query, {}, dict[Call, list[needs.Need]]()
+    names = [_function(node).name.lower() for node in nodes]
+    for node, name in zip(nodes, names, strict=True):
         with at(node):
-            recipes[id(node)] = node, _recipe(terms, node)
-    calls = _calls(recipes)
-    _finish(terms, recipes, dict(zip(calls, terms.scope.query.group(keys, calls), strict=True)))
+            recipe, args = _recipe(terms, node)
+            recipes[id(node)] = node, recipe
+            if counted:
+                required = frozenset().union(*(leaf.required for leaf in query.region.leaves))
+                counts = all(call.function.startswith("count") for call in recipe.calls)
+                compared = names.count(name) > 1
+                own = needs.of_aggregate(args, required, counts=counts, compared=compared)
+                for call in recipe.calls:
+                    wanted.setdefault(call, []).extend([*own, *needs.of_quantile(call)])
+    calls, every = _calls(recipes), dict.fromkeys(x for own in wanted.values() for x in own)
+    found = dict(zip(calls, query.group(keys, calls, list(every)), strict=True))
+    _finish(terms, recipes, found)
+    return {
+        column: [basis for need in dict.fromkeys(own) for basis in query.needed[need]]
+        for call, own in wanted.items()
+        for column in found[call].columns
+    }
 
 
 def windows(terms: Terms, nodes: Sequence[exp.Window], named: Sequence[exp.Window]) -> None:
@@ -141,7 +164,7 @@ def _windowed(terms: Terms, node: exp.Expr, frame: Frame) -> Recipe:
     if name in RANKINGS and node is _function(node):
         return checked(name, RANKINGS[name], list(map(terms, node.expressions)))
     recipe = (
-        _recipe(terms, node)
+        _recipe(terms, node)[0]
         if name in AGGREGATES or (name in EDGES and node is _function(node))
         else None
     )

@@ -1,0 +1,110 @@
+"""The people that each aggregate needs, beyond those of its whole group.
+
+A figure rests on the rows that add to it: those in which its argument is not NULL, and if that is
+worked out from the columns, not 0. So a condition inside an aggregate counts as a filter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from triskel.relational.calls import Call
+from triskel.relational.domains import NUMBER
+from triskel.relational.expressions import FALSE, TRUE, Expr, unfiltered
+from triskel.relational.functions import never_null
+from triskel.sql.folding import all_of, apply, negation, present, when, whole
+from triskel.tables.figures import Branch, Test, branches, is_plain
+
+
+class Need(NamedTuple):
+    """That a group's rows which meet a condition are of enough people.
+
+    Attributes:
+        optional: Whether having no such row will do too.
+        share: The part of those people that counts.
+    """
+
+    condition: Expr
+    optional: bool = False
+    share: Fraction = Fraction(1)
+
+    def count(self, people: Expr) -> Expr:
+        """What is held against the threshold, from a count of those rows' people. NULL passes."""
+        if self.share != 1:
+            top, bottom = map(whole, self.share.as_integer_ratio())
+            return apply("//", apply("*", people, top), bottom)
+        return when(apply("<", whole(0), people), people) if self.optional else people
+
+
+def is_stored(column: Expr) -> bool:
+    """Whether its values are those of a codebook's column."""
+    return column.domain.source is not None
+
+
+def of_aggregate(
+    args: Sequence[Expr], required: frozenset[Expr], *, counts: bool, compared: bool
+) -> list[Need]:
+    """What an aggregate of these arguments needs.
+
+    Args:
+        required: The columns that are never NULL.
+        counts: Whether it only counts values, so that a 0 adds to it too.
+        compared: Whether the query has another of its kind, so that the rows which a condition
+            leaves out would show as the difference of the two.
+    """
+    args = [arg for arg in args if arg.columns]
+    inside = all_of(_present(arg, required) for arg in args)
+    adding = [nonzero(x) for x in args if not counts and not is_plain(unfiltered(x), is_stored)]
+    needs = [Need(all_of([inside, *adding]))]
+    for arg in args:
+        own = branches(unfiltered(arg), is_stored)
+        needs += [Need(all_of([inside, rows_of(branch)]), optional=True) for branch in own]
+        if compared and unfiltered(arg) is not arg:
+            needs.append(Need(_meets(Test(arg.args[0], True)), optional=True))
+    sure = needs[0].condition
+    return [x for x in needs if x.condition != TRUE and not (x.optional and x.condition == sure)]
+
+
+def of_quantile(call: Call) -> list[Need]:
+    """A quantile needs half the threshold beyond it, or it would be as good as an extreme."""
+    if call.function != "ranked":
+        return []
+    a, _, d = (number or 0 for number in call.numbers)
+    share = 2 * Fraction(min(a, d - a), d)
+    return [Need(present(call.args[1]), share=share)] if 0 < share < 1 else []
+
+
+def _present(expr: Expr, required: frozenset[Expr]) -> Expr:
+    """Factor by factor, so that the owner of each can work out its part."""
+    if never_null(expr, required):
+        return TRUE
+    if (kept := unfiltered(expr)) is not expr:
+        return all_of([expr.args[0], _present(kept, required)])
+    if expr.op == "*":
+        return all_of(_present(arg, required) for arg in expr.args)
+    return present(expr)
+
+
+def nonzero(expr: Expr) -> Expr:
+    """Whether it is true, or a number other than 0. A date or a text always is."""
+    expr = unfiltered(expr)
+    if expr.op == "*":
+        return all_of(map(nonzero, expr.args))
+    if expr.kind in NUMBER:
+        return negation(apply("=", expr, whole(0)))
+    return expr if expr.kind == "boolean" else TRUE
+
+
+def rows_of(branch: Branch) -> Expr:
+    """The condition that a branch's rows meet."""
+    return all_of(map(_meets, branch))
+
+
+def _meets(test: Test) -> Expr:
+    if test.other is not None:
+        holds = apply("=", test.part, test.other)
+        return holds if test.equal else negation(holds)
+    holds = test.part if test.part.kind == "boolean" else nonzero(test.part)
+    return negation(apply("coalesce", holds, FALSE)) if test.equal else holds
