@@ -12,7 +12,7 @@ from scipy import special
 from three_parties import NUMBER, clinic, helper, joint, lab, on_shares, place
 
 import triskel as tk
-from triskel.compiler import tiling
+from triskel.compiler import streaming
 from triskel.compiler.lower import lower
 from triskel.compiler.passes import prepare
 from triskel.compiler.stages import Stage
@@ -259,8 +259,8 @@ def test_an_overflow_in_any_slice_stops_the_run(at, monkeypatch):
     def sliced(x):
         return tk.tanh(x * x)
 
-    monkeypatch.setattr(tiling, "LARGE", 20)
-    monkeypatch.setattr(tiling, "SLICE", 8)
+    monkeypatch.setattr(streaming, "LARGE", 20)
+    monkeypatch.setattr(streaming, "PIECE", 8)
     x = np.ones(37)
     np.testing.assert_allclose(secretly(sliced, x), np.tanh(x), atol=1e-4)
     x[at] = 300
@@ -282,8 +282,8 @@ def staged(x: VECTOR):
 
 @pytest.mark.parametrize("large", [2, 1000])
 def test_a_guard_of_an_earlier_stage_is_named_though_its_value_was_revealed(large, monkeypatch):
-    monkeypatch.setattr(tiling, "LARGE", large)
-    monkeypatch.setattr(tiling, "SLICE", 2)
+    monkeypatch.setattr(streaming, "LARGE", large)
+    monkeypatch.setattr(streaming, "PIECE", 2)
     program = tk.computation(staged.func)
     assert Unwatched().evaluate_computation(program, {"x": SMALL})["output_0"].all()
     with fails(staged.func, 3):

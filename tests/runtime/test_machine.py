@@ -9,7 +9,7 @@ from protocols.reference import execute, interpret
 from three_parties import NUMBER, clinic, helper, joint, lab, on_shares
 
 import triskel as tk
-from triskel.compiler import tiling
+from triskel.compiler import streaming
 from triskel.kernels import words
 from triskel.plan.arrays import gather
 from triskel.plan.loops import Loop
@@ -123,8 +123,10 @@ def test_random_programs_match_numpy(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs_match_numpy_when_they_run_in_slices(seed, monkeypatch):
-    monkeypatch.setattr(tiling, "LARGE", 20)
-    monkeypatch.setattr(tiling, "SLICE", 12)
+    monkeypatch.setattr(streaming, "LARGE", 20)
+    monkeypatch.setattr(streaming, "SLICE", 12)
+    monkeypatch.setattr(streaming, "PIECE", 12)
+    monkeypatch.setattr(streaming, "TALL", [2, 8][seed % 2])
     shape = (12 + seed, 3)
     x, y = np.random.default_rng(seed).integers(-3, 4, (2, *shape)).astype(float)
     program = random_program(seed, shape)

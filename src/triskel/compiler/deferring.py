@@ -4,7 +4,7 @@ from triskel.graph.node import Graph, Node
 from triskel.graph.ops import ADDITIVE, PRODUCTS, SCALINGS, VIEWS
 
 _LOOKAHEAD = 4
-_LINEAR = ADDITIVE | VIEWS | {"sum", "reshape"}
+_LINEAR = ADDITIVE | VIEWS | {"sum", "total", "reshape"}
 
 
 def spreads(node: Node, user: Node) -> bool:
@@ -12,8 +12,24 @@ def spreads(node: Node, user: Node) -> bool:
     return node.shape is not None and user.shape is not None and user.size > node.size
 
 
+def terms_of(total: Node) -> list[Node]:
+    """The values whose sums over the turns of their loops make a `total`."""
+    return [x.args[0].args[1 + x.attrs["index"]] for x in total.args]
+
+
+def total_of(graph: Graph, node: Node) -> Node | None:
+    """The `total` of which the node is a term, if that is all its use."""
+    loop, *others = graph.users[node]
+    if others or loop.op != "loop":
+        return None
+    users = (user for stack in graph.users[loop] for user in graph.users[stack])
+    return next((x for x in users if x.op == "total" and node in terms_of(x)), None)
+
+
 def defers(graph: Graph, node: Node) -> bool:
     """Whether the node's only user can take it untruncated."""
+    if total_of(graph, node):
+        return True
     user, *others = graph.users[node]
     if others or not user.secret or user.home is not node.home or spreads(node, user):
         return False

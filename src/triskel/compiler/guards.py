@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from triskel.compiler.proofs import SPARE, Proofs, is_checked, is_linear, is_tight
+from triskel.compiler.deferring import total_of
+from triskel.compiler.proofs import SPARE, Proofs, creditors, is_checked, is_linear, is_tight
 from triskel.compiler.verdict import Site, Terms, Verdict
 from triskel.dtypes import Fixed
 from triskel.fixedmath.formats import Untruncated, Watch
@@ -71,7 +72,7 @@ class Guards:
 
     def owe(self, node: Node) -> None:
         """Note a node whose rule has run. It takes over the guards that its operands still owe."""
-        blamed = [x for arg in node.args for x in self._owed.pop(arg, ())]
+        blamed = [x for arg in creditors(node) for x in self._owed.pop(arg, ())]
         if node in self.proofs.risky and node.op != "cast":
             blamed.append(node)
         if blamed:
@@ -83,7 +84,8 @@ class Guards:
         Args:
             before: What was truncated to give them.
         """
-        if node not in self._owed:
+        # A part of a sum may be larger than the whole.
+        if node not in self._owed or (not before and total_of(self._graph, node)):
             return
         dtype = node.dtype
         assert is_checked(dtype)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from triskel.compiler import plaintext
+from triskel.compiler import plaintext, stacks
 from triskel.compiler.deferring import defers
 from triskel.compiler.guards import Guards
 from triskel.compiler.operands import Operands
@@ -60,6 +60,9 @@ class _Lowering(Operands):
         #: Once the verdict on the guards is given, the barrier that every reveal waits for.
         self.gate: Step | None = None
         self._private: dict[Node, Step] = {}
+        self._filed: dict[Node, stacks.Filed] = {}
+        #: The bytes that are still free for stacks that inner loops read again and again.
+        self._room = stacks.REREAD
         self._barriers: dict[tuple[str, frozenset[Node]], Step] = {}
         self._players = {host for x in graph.nodes if x.secret for host in x.placement.hosts}
         # A dealer waits for nobody, so what it announces is there in time.
@@ -76,6 +79,8 @@ class _Lowering(Operands):
                 self._sink(node)
             elif node.op == "clock":
                 self._clock(node)
+            elif node.op == "take" and node.args[0] in self._filed:
+                self._define(node, self._filed[node.args[0]].read(self._public[node.args[1]]))
             elif node.public:
                 self._public[node] = self._everywhere(node)
             elif node.secret:
@@ -143,6 +148,8 @@ class _Lowering(Operands):
                 self._object(x, host) if x.public else self._released(node, x) for x in node.args
             ]
             return script.compute(host, Call(evaluate, node), args)
+        if node.op == "total":
+            return script.compute(host, Call(stacks.plus), [self._private[x] for x in node.args])
         if node.op != "identity":
             return self._evaluate(node, host)
         (source,) = node.args
@@ -253,6 +260,10 @@ class _Lowering(Operands):
     def _loop(self, node: Node) -> None:
         counter, carries, following, stacked = LoopParts.of(node.args, node.attrs["carries"])
         initial = [self._flatten(carry.args[1], carry) for carry in carries]
+        results = self.graph.users[node]
+        piles = [x for x in results if x.attrs["index"] >= len(carries)]
+        summed = [x for x in piles if any(user.op == "total" for user in self.graph.users[x])]
+        files = {x: stacks.Filed(self.script, x) for x in piles if self._goes_to_disk(x)}
         loop = Loop(self.script, node.attrs["steps"])
         self._define(counter, [loop.counter(host) for host in self._hosts])
         for carry, flat in zip(carries, initial, strict=True):
@@ -264,12 +275,43 @@ class _Lowering(Operands):
             if carry in self._private and None in (x.shape, carry.shape):
                 turn = [self._private[carry], *flat]
                 flat[0] = self.script.compute(flat[0].host, Call(plaintext.same_shape, node), turn)
-        rows = [self._flatten(x, x) for x in stacked]
-        ends = iter(loop.close([x for flat in after for x in flat], [x for r in rows for x in r]))
-        results = [[next(ends) for _ in flat] for flat in (*after, *rows)]
-        for result in self.graph.users[node]:
-            flat = results[result.attrs["index"]]
-            if result.attrs["index"] >= len(carries) and not result.secret:
-                stack = Call(plaintext.stack, result)
-                flat = [self.script.compute(x.host, stack, [x]) for x in flat]
-            self._define(result, flat)
+
+        def row(result: Node) -> Node:
+            return stacked[result.attrs["index"] - len(carries)]
+
+        totals = {
+            x: stacks.Total(loop, stacks.term(self, row(x)) if x.secret else self._private[row(x)])
+            for x in summed
+        }
+        after += [total.following for total in totals.values()]
+        after += [file.write(loop, self._flatten(row(x), row(x))) for x, file in files.items()]
+        rows = {x: self._flatten(row(x), row(x)) for x in piles if x not in (*totals, *files)}
+        last = loop.close(
+            [x for flat in after for x in flat], [x for r in rows.values() for x in r]
+        )
+        ends = iter(last)
+        finals = [[next(ends) for _ in flat] for flat in (*after, *rows.values())]
+        kept = dict(zip((*totals, *files, *rows), finals[len(carries) :], strict=True))
+        for result in results:
+            flat = kept[result] if result in kept else finals[result.attrs["index"]]
+            if result in files:
+                self._filed[result] = files[result].close(flat)
+            elif result not in totals:
+                if result in rows and not result.secret:
+                    stack = Call(plaintext.stack, result)
+                    flat = [self.script.compute(x.host, stack, [x]) for x in flat]
+                self._define(result, flat)
+            elif isinstance(total := totals[result].result(flat), Step):
+                self._private[result] = total
+            else:
+                self._secret[result] = total
+
+    def _goes_to_disk(self, stack: Node) -> bool:
+        if stack.public or stack.shape is None or not stacks.is_read_in_turns(self.graph, stack):
+            return False
+        size = stacks.weight(stack)
+        reread = any(len(x.scope) > len(stack.scope) + 1 for x in self.graph.users[stack])
+        if stacks.SMALL < size <= self._room and reread:
+            self._room -= size
+            return False
+        return size > stacks.SMALL

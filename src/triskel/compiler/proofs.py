@@ -7,12 +7,12 @@ under that needs no guard: it is computed rightly, and its recipient checks its 
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeGuard
 
-from triskel.compiler.deferring import defers, spreads
+from triskel.compiler.deferring import defers, spreads, terms_of, total_of
 from triskel.compiler.ranges import largest
 from triskel.compiler.reach import certain
 from triskel.dtypes import RINGS, DType, Fixed
@@ -57,6 +57,11 @@ def is_linear(node: Node) -> bool:
 def is_product(node: Node) -> bool:
     """Whether it multiplies secrets, in a ring that must hold twice their fraction bits."""
     return node.op in (*PRODUCTS, "prod") and not any(x.public for x in node.args)
+
+
+def creditors(node: Node) -> Sequence[Node]:
+    """The nodes whose guards it may take over."""
+    return terms_of(node) if node.op == "total" else node.args
 
 
 def is_reveal(node: Node) -> bool:
@@ -109,6 +114,8 @@ class Proofs(Analysis):
         It must if the two are truncated as one. And it is better that it does if it may drop the
         value: in `where(c, x * x, 0)`, a guard on the result tests only the chosen elements.
         """
+        if total_of(self.graph, node):
+            return True
         user, *others = self.graph.users[node]
         if others or not user.secret or user.home is not node.home:
             return False
@@ -164,7 +171,7 @@ class Proofs(Analysis):
         if cramped or (result.size > top and self._grows(node, top)):
             self.risky.add(node)
             self.owing.add(node)
-        if any(x in self.owing and self.passes_on(x) for x in node.args):
+        if any(x in self.owing and self.passes_on(x) for x in creditors(node)):
             self.owing.add(node)
             if not (OPS[node.op].moves or node.op == "where"):
                 return Bounds(-top, top, held.resolution)

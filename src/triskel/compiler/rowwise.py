@@ -85,6 +85,8 @@ def along(node: Node, axis: int) -> Axes | None:
     if op in ("to_bits", "from_bits"):
         source = axis + len(x.dims) - rank
         return (source,) if source >= 0 else None
+    if op == "aes":
+        return tuple(_broadcast(arg, node, axis) or None for arg in node.args) if axis else None
     if op == "transpose":
         return (rank - 1 - axis if attrs["axes"] is None else attrs["axes"][axis] % rank,)
     if op == "index":

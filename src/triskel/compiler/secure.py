@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from triskel.compiler import linear
+from triskel.compiler import linear, stacks
 from triskel.compiler.operands import Operands, ShareRule, compact
 from triskel.compiler.ranges import MOST_FRAC
 from triskel.dtypes import Fixed, bool_
@@ -298,6 +298,7 @@ RULES: dict[str, ShareRule] = {
     "cos": _function(partial(curves.sine, quarter_turns=1)),
     "gelu": _function(lambda x, approximate: (curves.gelu_tanh if approximate else curves.gelu)(x)),
     "sum": linear.sum_along,
+    "total": stacks.add_up,
     "prod": _prod,
     "mean": _mean,
     "var": _spread,
@@ -315,7 +316,7 @@ RULES: dict[str, ShareRule] = {
     "reshape": lambda v, node: linear.unary(v, node, lambda x: x.reshape(node.dims)),
     "broadcast_to": lambda v, node: v.share(node.args[0], node.placement),
     **dict.fromkeys(VIEWS, _view),
-    **dict.fromkeys(("concatenate", "stack", "select", "take", "scatter_add"), _rearrange),
+    **dict.fromkeys(("concatenate", "stack", "select", "take", "piece", "scatter_add"), _rearrange),
     "shuffle": _on_shares(lambda x, _, draw: shuffle(x)),
     "sort_by": _sort_by,
     "aes": _on_shares(lambda key, block, _: aes.encrypt(key, block)),

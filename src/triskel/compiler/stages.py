@@ -16,8 +16,8 @@ from triskel import dtypes
 from triskel.compiler.guards import Guards
 from triskel.compiler.lower import lower
 from triskel.compiler.passes import prepare
+from triskel.compiler.pieces import in_pieces
 from triskel.compiler.proofs import Proofs, is_guarded
-from triskel.compiler.tiling import tile
 from triskel.compiler.verdict import Terms
 from triskel.errors import UnknownShapeError
 from triskel.graph import dataflow
@@ -98,7 +98,7 @@ class Stage:
         #: The slots whose hosts announce their shapes.
         self.announced = [slot for slot, x in self.kept.items() if x in wanted and not x.public]
         keeps = [make("keep", [x], x.placement, x.origin, slot=i) for i, x in self.kept.items()]
-        self.graph = tile(Graph(keeps) if keeps else self._whole)
+        self.graph = in_pieces(Graph(keeps) if keeps else self._whole)
         self._last: tuple[Any, Stage] | None = None
         #: Its guards, which know of those of earlier stages. They are complete once it has a plan.
         self.guards = self._guards(earlier) if is_guarded(graph) else None

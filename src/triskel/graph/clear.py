@@ -129,5 +129,14 @@ def index(x: np.ndarray, key: tuple[Any, ...]) -> np.ndarray:
     return x[key if ... in key else (*key, ...)]  # The ellipsis keeps a 0-d result a view.
 
 
+def piece(x: np.ndarray, turn: np.ndarray, axis: int, start: int, length: int) -> np.ndarray:
+    first = start + int(turn) * length
+    return x[(*[slice(None)] * axis, slice(first, first + length))]
+
+
+def total(*stacks: np.ndarray) -> np.ndarray:
+    return np.concatenate(stacks).sum(0)
+
+
 def itself(x: Any, *_: Any, **__: Any) -> Any:
     return x

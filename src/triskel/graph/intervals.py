@@ -89,6 +89,8 @@ def terms(node: Node) -> float:
     """The most elements of one operand that go into one element of the result."""
     if node.op == "scatter_add":
         return math.inf if node.args[1].shape is None else node.args[1].size
+    if node.op == "total":
+        return sum(stack.dims[0] for stack in node.args)
     if (shape := node.args[0].shape) is None:
         return math.inf
     axis = -1 if node.op == "matmul" else node.attrs["axis"]
@@ -215,6 +217,7 @@ WHOLE = _adds(_monotone)
 PLUS = _adds(lambda _, __, x, y: x.plus(y))
 MINUS = _adds(lambda _, __, x, y: x.plus(-y))
 SUM = _adds(lambda node, _, x: x.summed(terms(node)), sums=True)
+TOTAL = _adds(lambda node, *given: _hull(node, *given).summed(terms(node)), sums=True)
 RUNNING_SUM = _adds(lambda node, _, x: x | x.summed(terms(node)), sums=True)
 SCATTERED = _adds(lambda node, _, x, y: x.plus(ZERO | y.summed(terms(node))), sums=True)
 CAST = Transfer(_cast, grows=True, error=0)

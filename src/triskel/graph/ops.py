@@ -97,6 +97,12 @@ OPS: dict[str, Op] = {
     # A value that one stage of a run leaves for a later one. No file holds these two ops.
     "keep": _unit(SINK, None, ALL, iv.SAME, safe, EXACT, attrs={"slot": int}),
     "kept": _input(INPUT, None, ALL, iv.DECLARED, safe, EXACT, attrs={"slot": int, **_TYPED}),
+    # Nor these, with which loops work through rows. piece(x, turn) is `length` rows of x, from
+    # `start` + turn * `length` on. total(*stacks) adds up what some loops gave on all their turns.
+    "piece": _indexed(MOVE, clear.piece, ALL, iv.SAME, safe, EXACT,
+        attrs={"axis": int, "start": int, "length": int}, shape=shapes.piece),
+    "total": Op(ARRAY, clear.total, ALL, iv.TOTAL, safe, CLOSE,
+        arity=_MANY, shape=lambda x, *_: x.dims[1:]),
     "shape": Op(ARRAY, lambda x: np.array(x.shape, np.int64), ALL, iv.ANY_BITS, safe, EXACT,
         kinds=TENSOR, dtype=dtypes.int64, shape=lambda x: (len(x.dims),)),
 
@@ -266,8 +272,8 @@ ORDERINGS = COMPARISONS - EQUALITIES
 #: The inputs that bring a user's data in, and the sinks that let results out.
 SOURCES = names(lambda row: row.fails is failures.entering)
 RESULTS = SINKS & names(lambda row: "guards" in row.attrs)
-#: The ops that hand values from one stage of a run to the next.
-STAGING = names(lambda row: "slot" in row.attrs)
+#: The ops that hand values from one stage or pass of a run to the next. No file holds them.
+STAGING = names(lambda row: "slot" in row.attrs) | {"piece", "total"}
 #: The ops with which a host encodes numbers, and so holds them to their type's range.
 ENCODERS = SOURCES | names(lambda row: row.fails is failures.casting)
 #: Sums and differences, element by element.

@@ -52,6 +52,10 @@ def taken(x: Node, indices: Node, axis: int) -> Shape:
     return x.dims[:axis] + indices.dims + x.dims[axis + 1 :]
 
 
+def piece(x: Node, _: Node, axis: int, start: int, length: int) -> Shape:
+    return (*x.dims[:axis], length, *x.dims[axis + 1 :])
+
+
 def scattered(x: Node, indices: Node, updates: Node) -> Shape:
     if taken(x, indices, 0) != updates.dims:
         raise ValueError("the updates need one row for each index")

@@ -19,6 +19,7 @@ import numpy as np
 from triskel.kernels import lanes, lookup, matmul, orders, planes
 from triskel.kernels.streams import Stream
 from triskel.kernels.words import DTYPES
+from triskel.machine.arena import PIECE, Region
 from triskel.machine.exchange import Exchange, Notice, Progress
 from triskel.machine.fusion import Frames, Group, Layout, Place, Task
 from triskel.plan.ops import Call, Draw, View
@@ -28,8 +29,6 @@ from triskel.plan.steps import Repeat, Step
 Bound = Callable[[], Any]
 Running = Generator[Exchange | Notice, Any, None]
 
-#: Large draws are made and used this many elements at a time, within the second-level cache.
-_PIECE = 1 << 14
 _LOW = (1 << 64) - 1
 _PROGRESS_SECONDS = 0.05
 
@@ -55,13 +54,15 @@ class Machine:
 
     def __init__(self, plan: Schedule, host: str, hosts: tuple[str, ...]) -> None:
         self._state = state = _State(host, tuple(peer for peer in hosts if peer != host))
-        self._root = _Block(plan, state, None)
+        region = Region(plan, host)
+        self._arena = np.empty(region.size + 64, np.uint8)
+        region.locate(-(-self._arena.ctypes.data // 64) * 64)
+        self._root = _Block(region, state)
         steps = plan.block.steps
         self._environments = [x for x in steps if x.op == "environment" and x.host == host]
-        loops = filter(self._root.joins, plan.bodies)
-        state.turns = sum(loop.detail_as(Repeat).turns or 0 for loop in loops)
+        state.turns = sum(loop.detail_as(Repeat).turns or 0 for loop in region.bodies)
         #: The bytes that it holds between runs.
-        self.size = self._root.size
+        self.size = self._arena.size
 
     def run(
         self,
@@ -104,26 +105,13 @@ def _opaque(words: np.ndarray) -> np.ndarray:
 class _Block:
     """The bound calls and the memory of the whole program, or of one loop's body."""
 
-    def __init__(self, plan: Schedule, state: _State, outer: Layout | None) -> None:
-        self._plan, self._state = plan, state
-        self.layout = layout = Layout(plan, state.host, outer)
-        groups = [action for action in layout.actions if isinstance(action, Group)]
-        scratch = max(map(_place_fleeting, groups), default=0)
-        self._arena = np.empty(scratch + layout.size + 64, np.uint8)
-        self.size = self._arena.size
-        start = -(-self._arena.ctypes.data // 64) * 64
-        for buffer in layout.buffers:
-            buffer.address += start if buffer.fleeting else start + scratch
+    def __init__(self, region: Region, state: _State) -> None:
+        self._region, self._plan, self._state = region, region.plan, state
+        self.layout = layout = region.layout
         self._pages: dict[tuple[str, ...], int] = {}
         self._pools = [(g, _memory(pool.address, pool.size)) for g, pool in layout.pools.items()]
         self._tables: list[np.ndarray] = []  # Kernels hold only the addresses of these.
-        self._last_uses = self._find_last_uses()
         self._rounds = list(self._bind())
-
-    def joins(self, loop: Step) -> bool:
-        """Whether this host has any part in a loop."""
-        mine = any(whole.host == self._state.host for _, whole in loop.detail_as(Repeat).stacks)
-        return mine or self._state.host in self._plan.bodies[loop].hosts
 
     def run(self) -> Running:
         state = self._state
@@ -169,11 +157,11 @@ class _Block:
         if action.op == "barrier":
             label = action.step.detail_as(str)
             return partial(self._barrier, label) if label else None
-        if not self.joins(action.step):
+        if action.step not in self._region.bodies:
             return None
-        body = _Block(self._plan.bodies[action.step], self._state, self.layout)
-        self.size += body.size
-        return _Loop(action.step.detail_as(Repeat), self.layout, body, self._state).run
+        body = _Block(self._region.bodies[action.step], self._state)
+        loop = _Loop(action.step.detail_as(Repeat), self.layout, body, self._state)
+        return partial(loop.run, self._region.spent.get(action, []))
 
     def _barrier(self, label: str) -> Running:
         peers = self._state.peers
@@ -200,14 +188,14 @@ class _Block:
                 assert task.out is not None
                 size, fleeting = task.out.bits // 8, task.out.buffer.fleeting
                 memory = _memory(
-                    task.out.address, size * (min(count, _PIECE) if fleeting else count)
+                    task.out.address, size * (min(count, PIECE) if fleeting else count)
                 )
                 draw = task.step.detail_as(Draw)
                 draws.append((draw.group, self._plan.offsets[draw], memory, size, fleeting))
 
         def run() -> None:
-            for start in range(0, count, _PIECE):
-                length = min(_PIECE, count - start)
+            for start in range(0, count, PIECE):
+                length = min(PIECE, count - start)
                 for hosts, offset, memory, size, fleeting in draws:
                     at = 0 if fleeting else start * size
                     piece = memory[at : at + length * size]
@@ -251,17 +239,6 @@ class _Block:
         sizes = step.args[1].size, source.shape[-1], step.shape[0]
         return partial(lookup.select_sum, *addresses, self._tables[-1].ctypes.data, *sizes)
 
-    def _find_last_uses(self) -> dict[Step, Task]:
-        """For each Python object that the block makes and uses up, the task that may free it."""
-        last: dict[Step, Task] = {}
-        for action in self.layout.actions:
-            if isinstance(action, Task):
-                last |= {
-                    x: action for x in action.args if isinstance(x, Step) and x.op == "compute"
-                }
-        block, roots = self._plan.block, set(self._plan.block.roots)
-        return {x: task for x, task in last.items() if x.block is block and x not in roots}
-
     def _compute(self, task: Task) -> Bound:
         step, objects, function = task.step, self._state.objects, task.step.detail_as(Call)
         values = [
@@ -269,7 +246,7 @@ class _Block:
             for arg, x in zip(task.args, step.args, strict=True)
         ]
         named = [(i, x) for i, x in enumerate(step.args) if not x.ring and x.op != "barrier"]
-        spent = {x for _, x in named if self._last_uses.get(x) is task}
+        spent = self._region.spent.get(task, [])
         out = _array(task.out, step) if task.out else None
 
         def call() -> None:
@@ -306,9 +283,11 @@ class _Loop:
         stacks = [(x, whole) for x, whole in loop.stacks if x.host == host]
         self._lists = [(x, whole) for x, whole in stacks if not x.ring]
         self._stacks = [(array(inner, x), array(outer, whole)) for x, whole in stacks if x.ring]
+        self._own = [x for x in loop.body.roots if x.block is loop.body and not x.ring]
         self._counters = [x for x in loop.body.steps if x.op == "counter" and x.host == host]
 
-    def run(self) -> Running:
+    def run(self, spent: list[Step]) -> Running:
+        """`spent` are the Python objects that nothing needs after the loop."""
         state, turns, objects = self._state, self._loop.turns, self._state.objects
         for current, initial, _ in self._arrays:
             np.copyto(current, initial)
@@ -334,37 +313,15 @@ class _Loop:
                     shown = time.monotonic()
                     progress(state.turns_done, state.turns)
         objects.update({carry.final: objects[carry.current] for carry in self._objects})
-
-
-def _place_fleeting(group: Group) -> int:
-    """Place the arrays that only this group uses in the scratch area, and return its size."""
-    reads = [cast("tuple[Place, ...]", task.args) for task in group.tasks]
-    last = {arg.buffer: i for i, args in enumerate(reads) for arg in args}
-    free: dict[int, list[int]] = {32: [], 64: [], 128: []}
-    top = 0
-    for i, task in enumerate(group.tasks):
-        assert task.out is not None
-        buffer, _, bits = task.out
-        if buffer.fleeting:
-            # A draw is made before the group's other tasks run, so it shares with none of them.
-            if free[bits] and not buffer.drawn:
-                buffer.address = free[bits].pop()
-            else:
-                length = min(group.length, _PIECE if buffer.drawn else lanes.BLOCK)
-                buffer.address = top
-                top += -(-(length + lanes.LANES) * bits // 512) * 64
-        for buffer, _, bits in reads[i]:
-            if buffer.fleeting and not buffer.drawn and last.get(buffer) == i:
-                del last[buffer]  # It may be both operands.
-                free[bits].append(buffer.address)
-    return top
+        for x in (*spent, *self._own):
+            objects.pop(x, None)
 
 
 def _instruction(task: Task) -> list[int]:
     """A task as one row of a `lanes` program."""
     row, number = [0], task.step.detail
     for buffer, offset, bits in cast("list[Place]", (task.out, *task.args)):
-        mask = (_PIECE - 1 if buffer.drawn else 0) if buffer.fleeting else _LOW
+        mask = (PIECE - 1 if buffer.drawn else 0) if buffer.fleeting else _LOW
         row += (buffer.address + offset, mask, bits)
     row[0] = lanes.MOVES.get(task.op) or lanes.OPCODES[task.op, bits, row[3]]
     number = number if type(number) is int else 0

@@ -94,6 +94,8 @@ class Layout:
         self._tasks: list[Task] = []
         self.actions: list[Action] = []
         self.buffers: list[Buffer] = []
+        #: The buffers that stand for arrays of the outer block.
+        self.borrowed: dict[Buffer, Place] = {}
         self.pools = {g: self._buffer(size) for g, size in plan.pools.items() if host in g}
         for at in plan.rounds:
             self._add_round(at)
@@ -110,8 +112,8 @@ class Layout:
                 self._emit("unpack", x, self._new(x), (self._packed.pop(x),), x.size)
             else:
                 assert self._outer is not None
-                address = self._outer.place(self._outer.finals.get(x, x)).address
-                self._places[x] = Place(Buffer(0, address=address), 0, x.ring.word)
+                self._places[x] = place = Place(Buffer(0), 0, x.ring.word)
+                self.borrowed[place.buffer] = self._outer.place(self._outer.finals.get(x, x))
         return self._places[x]
 
     @cached_property

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from triskel.compiler.deferring import terms_of
 from triskel.compiler.ranges import largest, remedy, widening
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, RangeError
@@ -84,6 +85,7 @@ class OverflowTracker:
             RangeError: A marked element reaches an output or a save, or an overflow is revealed.
         """
         self._observe = observe
+        self._terms = {x for node in graph.nodes if node.op == "total" for x in terms_of(node)}
         with np.errstate(all="ignore"):
             Interpreter(graph, self._visit).run()
 
@@ -121,7 +123,8 @@ class OverflowTracker:
                 self._encode(node, values[0], marks)
             if mixed or row.rounds:
                 value = self._round(node, dtype, ideal)
-            if dtype.checked and (mixed or row.rounds or row.overflows):
+            # A part of a sum may be larger than the whole.
+            if dtype.checked and (mixed or row.rounds or row.overflows) and node not in self._terms:
                 value, marks = self._check(node, dtype, value, marks)
         elif node.op == "cast" and node.secret and _truncates(node):
             whole = np.trunc(values[0])

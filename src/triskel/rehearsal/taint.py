@@ -100,6 +100,7 @@ _RULES: dict[str, Callable[[Node, list[Any], list[Marks]], Any]] = {
     "matmul": _matmul,
     "sort_by": _sort_by,
     "scatter_add": _scatter_add,
+    "total": lambda _, __, marks: np.concatenate(marks).max(0),
     "shape": lambda *_: MARK(0),
     "clock": lambda _, __, marks: marks[0],
     "to_bits": lambda _, __, marks: marks[0],

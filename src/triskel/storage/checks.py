@@ -34,8 +34,10 @@ def check_encoding(node: Node, value: np.ndarray) -> None:
     advice = "Fill in or drop such values first."
     if finite.all():
         advice = remedy(float(sizes[position]), dtype)
+    # A position within one piece of the rows would mislead.
+    at = "" if any(x.op == "piece" for x in ancestors([node])) else _at(position)
     raise RangeError(
-        f"{node.origin}: {_source(node)} holds {value[position]}{_at(position)}, and {dtype!r} "
+        f"{node.origin}: {_source(node)} holds {value[position]}{at}, and {dtype!r} "
         f"holds only numbers smaller than {dtype.limit:,.0f} in size. {advice}"
     )
 

@@ -1,0 +1,146 @@
+"""Measure how memory and time grow with the rows, for two owners whose files are split by columns.
+
+    python benchmarks/scale.py [--rows 500000 5000000] [describe] [fit] [logistic] [train]
+
+Each run has a process of its own, which starts three workers. Its time includes that, and reading
+the CSV files. Memory is each process's peak resident size. The results are checked against NumPy.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+import triskel as tk
+
+COLUMNS = 20
+NAMES = [f"x{i}" for i in range(COLUMNS - 2)]
+
+
+def measurements(rows):
+    """Correlated columns from thousandths to millions, a number that they explain, and an event."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(len(NAMES), rows))
+    x += random.normal(size=rows)
+    signal = random.normal(size=len(NAMES)) @ x / len(NAMES) ** 0.5
+    x += 3
+    x *= np.geomspace(1e-3, 1e6, len(NAMES))[:, None]
+    event = random.random(rows) < 1 / (1 + np.exp(1 - signal))
+    return dict(zip(NAMES, x, strict=True), y=signal + random.normal(size=rows), event=event * 1)
+
+
+def prepare(folder, rows, codebooks):
+    """Write both owners' files, in different orders, and give the right answers."""
+    table = measurements(rows)
+    names, orders = list(table), {"clinic": "id", "lab": "hash(id)"}
+    with duckdb.connect() as database:
+        database.register("data", {"id": np.arange(rows), **table})
+        for (owner, order), own in zip(orders.items(), (names[:10], names[10:]), strict=True):
+            cells = ", ".join(f"printf('%.10g', {x}::DOUBLE) AS {x}" for x in own)
+            database.execute(
+                f"COPY (SELECT printf('P%08d', id) AS id, {cells} FROM data ORDER BY {order}) "
+                f"TO '{folder}/{owner}.csv'"
+            )
+            if codebooks:
+                types = ['id = { type = "id" }', *(f'{x} = {{ type = "number" }}' for x in own)]
+                text = "\n".join(["version = 1", f"rows = {rows}", "[columns]", *types])
+                (folder / f"{owner}.csv.codebook.toml").write_text(text)
+    covariance = np.cov(np.stack(list(table.values())))
+    scale = np.sqrt(np.diag(covariance))
+    correlation, size = covariance / scale / scale[:, None], len(NAMES)
+    slopes = np.linalg.solve(correlation[:size, :size], correlation[:size, size])
+    return {"describe": correlation, "fit": slopes * scale[size] / scale[:size]}
+
+
+def describe(tables):
+    return tk.learn.describe(tables, to="clinic").correlation[0]
+
+
+def fit(tables):
+    found = tk.stats.fit(f"y ~ {' + '.join(NAMES)}", tables, to="clinic")
+    return np.array([found.params[name] for name in NAMES])
+
+
+def logistic(tables):
+    found = tk.stats.fit(f"event ~ {' + '.join(NAMES)}", tables, family="binomial", to="clinic")
+    return np.array([found.params[name] for name in NAMES])
+
+
+def train(tables):
+    return tk.learn.LogisticRegression().fit(tables, "event", to="clinic").coef_[0]
+
+
+def watch_children(peaks, done):
+    """Note each child's peak. Linux forgets it when the child ends."""
+    while not done.wait(0.05):
+        for listing in Path("/proc/self/task").glob("*/children"):
+            try:
+                for child in listing.read_text().split():
+                    status = Path(f"/proc/{child}/status").read_text()
+                    peaks[int(child)] = int(status.split("VmHWM:")[1].split()[0])
+            except (OSError, IndexError):
+                continue
+
+
+def one_run(name, folder):
+    tables = tk.learn.Tables({x: f"{folder}/{x}.csv" for x in ("clinic", "lab")}, id="id")
+    peaks, done, start = {}, threading.Event(), time.perf_counter()
+    threading.Thread(target=watch_children, args=(peaks, done)).start()
+    try:
+        result = RUNS[name](tables)
+    finally:
+        done.set()
+    seconds = time.perf_counter() - start
+    usage = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    figures = {
+        "wall": seconds,
+        "cpu": sum(x.ru_utime + x.ru_stime for x in usage),
+        "peaks": [size * 1024 / 1e6 for size in (own, *(peaks[pid] for pid in sorted(peaks)))],
+    }
+    print(json.dumps({**figures, "result": result.tolist()}))
+
+
+RUNS = {run.__name__: run for run in (describe, fit, logistic, train)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["describe", "fit"])
+    parser.add_argument("--rows", type=int, nargs="+", default=[500_000, 5_000_000])
+    parser.add_argument("--no-codebooks", action="store_true")
+    parser.add_argument("--one-run", metavar="FOLDER", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one_run:
+        one_run(options.names[0], options.one_run)
+        return
+    first = {}
+    for rows in options.rows:
+        with tempfile.TemporaryDirectory() as folder:
+            expected = prepare(Path(folder), rows, not options.no_codebooks)
+            for name in options.names:
+                command = [sys.executable, __file__, name, "--one-run", folder]
+                run = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+                base = first.setdefault(name, run)
+                client, *workers = (f"{size:,.0f}" for size in run["peaks"])
+                wall, cpu = (f"{run[x]:.1f} s (x{run[x] / base[x]:.1f})" for x in ("wall", "cpu"))
+                line = (
+                    f"{name}, {rows:,} rows: {wall}, CPU {cpu}; peak MB: "
+                    f"client {client}, its children {', '.join(workers)}"
+                )
+                if name in expected:
+                    error = np.abs(np.array(run["result"]) / expected[name] - 1).max()
+                    line += f"; relative error {error:.0e}"
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,199 @@
+"""Which nodes are worked out a piece of their rows at a time, and where the pieces begin and end.
+
+A large array that is far longer than it is wide is taken for a table. All work on arrays with so
+many rows is then cut, however narrow they are. Of other large arrays, only costly elementwise work
+is. The choice follows from the graph alone, so all parties make the same one.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from triskel.compiler import rowwise
+from triskel.compiler.deferring import defers
+from triskel.compiler.proofs import is_checked
+from triskel.compiler.rowwise import Reading
+from triskel.dtypes import Fixed
+from triskel.graph.node import MAX_NESTING, Graph, Node
+from triskel.graph.ops import ADDITIVE, ENCODERS, OPS, SCALINGS, failure
+
+#: An array is large if it has more words than this. A 128-bit number counts for two.
+LARGE = 1 << 22
+#: The elements in a piece of a table's widest array. Each piece pays the rounds of its ops.
+PIECE = 1 << 19
+#: The same for elementwise work, which takes few rounds and gains from staying in the cache.
+SLICE = 1 << 17
+#: A table has at least so many times as many rows as columns.
+TALL = 8
+
+
+class Span(NamedTuple):
+    """So many pieces of `length` rows each, from the row `start` on. One loop goes through them."""
+
+    start: int
+    length: int
+    turns: int
+
+
+#: An argument, the axis that has its rows, and which of them are wanted. With no axis, all of it.
+Part = tuple[Node, int | None, Span]
+
+
+def is_table(node: Node) -> bool:
+    """Whether it is the answer to an owner's query, which the owner can give a piece at a time."""
+    return node.op == "load" and not node.secret and bool(node.args[1].value) and bool(node.shape)
+
+
+def _is_large(node: Node) -> bool:
+    if node.public or not node.shape:
+        return False
+    return node.size * (2 if node.secret and node.dtype.ring > 64 else 1) > LARGE
+
+
+class Streaming:
+    """The nodes to cut, each with its `Reading`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.readings: dict[Node, Reading] = {}
+        #: For a length that is made by joining arrays end to end, their lengths.
+        self._joins: dict[int, tuple[int, ...]] = {}
+        self._piece: dict[int, int] = {}
+        self.spans = cache(self._spans)
+        if large := list(filter(_is_large, graph.nodes)):
+            tall = {max(x.dims) for x in large if max(x.dims) ** 2 >= TALL * x.size}
+            self._choose(self._candidates(large, tall))
+            self._prune()
+            self._size_pieces(tall)
+
+    def parts(self, node: Node, span: Span) -> list[Part]:
+        """What the node reads for these rows. For a run of rows that it only hands on, that run."""
+        reading = self.readings[node]
+        if reading.args:
+            return [(x, axis, span) for x, axis in zip(node.args, reading.args, strict=True)]
+        start = span.start
+        for x, axis, rows in rowwise.runs(node, reading.axis or 0) or ():
+            if start < len(rows):
+                return [(x, axis, span._replace(start=rows.start + start))]
+            start -= len(rows)
+        raise AssertionError(node)
+
+    def flows(self, x: Node, axis: int | None) -> bool:
+        """Whether a reader that finds its rows on this axis can take the node's own pieces."""
+        return axis is not None and x in self.readings and self.readings[x].axis == axis
+
+    def edges(self, node: Node) -> list[tuple[Node, int | None]]:
+        """Each argument, with the axis on which the node reads its rows, if it is cut."""
+        if not (reading := self.readings.get(node)):
+            return [(x, None) for x in node.args]
+        return list(zip(node.args, reading.args or [reading.axis] * len(node.args), strict=True))
+
+    def needed_whole(self, x: Node) -> bool:
+        return any(
+            arg is x and not self.flows(x, axis)
+            for user in set(self.graph.users[x])
+            for arg, axis in self.edges(user)
+        )
+
+    def _candidates(self, large: list[Node], tall: set[int]) -> dict[Node, Reading]:
+        """A reading with no `args` is that of a node that joins or cuts its arguments' rows."""
+        found: dict[Node, Reading] = {}
+        for node in reversed(self.graph.nodes):
+            for axis, length in enumerate(node.shape or ()):
+                runs = rowwise.runs(node, axis) if length in tall else None
+                if runs and not any(x.public for x in node.args):
+                    lengths = tuple(len(rows) for _, _, rows in runs)
+                    if len(runs) == 1 or self._joins.setdefault(length, lengths) == lengths:
+                        found[node] = Reading(length, axis, ())
+                        tall |= {
+                            x.dims[axis] for x, _, _ in runs if x.dims[axis] * TALL**2 > length
+                        }
+        found |= rowwise.find_rows(self.graph, tall)
+        for node in large:
+            if node.secret and OPS[node.op].elementwise and node not in found:
+                axis = next(i for i, length in enumerate(node.dims) if length > 1)
+                found[node] = Reading(node.dims[axis], axis, rowwise.along(node, axis) or ())
+        return found
+
+    def _choose(self, found: dict[Node, Reading]) -> None:
+        #: The nodes of which any rows can be had from an owner's table, at any time.
+        free: set[Node] = set()
+        for node in self.graph.nodes:
+            if is_table(node):
+                free.add(node)
+            if not (reading := found.get(node)) or not _may_be_cut(node, reading):
+                continue
+            self.readings[node] = reading
+            sources = [(x, axis) for x, axis in self.edges(node) if axis is not None]
+            if not reading.args and node.op == "index":
+                wanted = node.args[0] in free
+            elif node.secret or node.public:
+                wanted = True
+            else:  # What a host holds whole anyway stays so, unless it grows.
+                wanted = all(node.size > x.size for x in node.args) or any(
+                    is_table(x) or (self.flows(x, axis) and not x.public) for x, axis in sources
+                )
+            if not wanted:
+                del self.readings[node]
+                continue
+            plain = reading.args and not (node.secret or node.scope or failure(node))
+            if plain and all(x in free or not self.flows(x, axis) for x, axis in sources):
+                free.add(node)
+
+    def _prune(self) -> None:
+        """Leave whole what gains nothing from pieces, and a product that awaits a whole user."""
+        for node in reversed(self.graph.nodes):
+            reading = self.readings.get(node)
+            if not reading or reading.axis is None or not self.needed_whole(node):
+                continue
+            moves = OPS[node.op].moves and all(node.size >= x.size for x in node.args)
+            cheap = moves or node.op in ADDITIVE or node.op == "identity"
+            waits = node.op in SCALINGS and defers(self.graph, node)
+            if node.public or (node.secret and (cheap or waits)):
+                del self.readings[node]
+
+    def _size_pieces(self, tall: set[int]) -> None:
+        for node, reading in self.readings.items():
+            cut = [x for x, axis in [(node, reading.axis), *self.edges(node)] if axis is not None]
+            length, width = reading.length, max(x.size for x in cut) / reading.length
+            rows = max(1, int((PIECE if length in tall else SLICE) / width))
+            self._piece[length] = min(rows, self._piece.get(length, rows))
+        # An array's pieces must be those of the longer one that it goes into.
+        for length, lengths in sorted(self._joins.items(), reverse=True):
+            for part in lengths if length in self._piece else ():
+                self._piece[part] = min(self._piece.get(part, length), self._piece[length])
+
+    def _spans(self, length: int) -> list[Span]:
+        if length in self._joins and max(self._joins[length]) < length:
+            return list(self._joined(self._joins[length]))
+        most = min(self._piece.get(length, length), length)
+        if not length:
+            return []
+        # Pieces that divide the length leave no tail, whose loop would double the plan.
+        rows = next((n for n in range(most, most // 2, -1) if length % n == 0), None)
+        rows = rows or length // -(-length // most)
+        turns, rest = divmod(length, rows)
+        return [Span(0, rows, turns), *[Span(turns * rows, rest, 1)] * bool(rest)]
+
+    def _joined(self, lengths: tuple[int, ...]) -> Iterator[Span]:
+        start = 0
+        for length in lengths:
+            yield from (span._replace(start=start + span.start) for span in self.spans(length))
+            start += length
+
+
+def _may_be_cut(node: Node, reading: Reading) -> bool:
+    if node.value is not None or (node.home and node.home.attrs["depth"] >= MAX_NESTING):
+        return False
+    if node.public:
+        return OPS[node.op].moves and reading.axis is not None
+    if node.op == "identity":
+        # A value that is refused as it leaves or arrives would tell in which piece it lay.
+        (x,) = node.args
+        unchecked = not x.secret and is_checked(x.dtype) and x.op not in ENCODERS
+        return node.secret and not unchecked
+    if reading.axis is not None:
+        return True
+    # Rounding each piece's result would show in these types.
+    rounds = isinstance(node.dtype, Fixed) and (not node.secret or node.dtype.exact)
+    return node.size <= PIECE and not (rounds and OPS[node.op].rounds)

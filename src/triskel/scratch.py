@@ -1,0 +1,76 @@
+"""Arrays that a run needs again later, kept on disk and out of memory.
+
+One party's shares of its own data add up to that data, so nothing is written as it is. Each file is
+encrypted with AES-GCM under a key of its own, which exists only in this process's memory. The file
+has no name, and is gone when its last reference or its process is.
+"""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from triskel.errors import StorageError
+
+#: The most bytes under one nonce. It bounds the copies that the cipher makes.
+_RECORD = 1 << 22
+_TAG = 16
+
+
+class Scratch:
+    """A list of arrays that can only grow."""
+
+    def __init__(self) -> None:
+        self._cipher = AESGCM(AESGCM.generate_key(256))
+        self._entries: list[tuple[int, np.dtype, tuple[int, ...]]] = []
+        self._end = 0
+        with _explained():
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def append(self, array: np.ndarray) -> None:
+        self._entries.append((self._end, array.dtype, array.shape))
+        for record in _records(np.ascontiguousarray(array)):
+            sealed = memoryview(self._cipher.encrypt(_nonce(self._end), record, None))
+            with _explained():
+                while sealed:
+                    written = os.pwrite(self._file.fileno(), sealed, self._end)
+                    sealed, self._end = sealed[written:], self._end + written
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        at, dtype, shape = self._entries[index]
+        array = np.empty(shape, dtype)
+        for record in _records(array):
+            with _explained():
+                sealed = os.pread(self._file.fileno(), len(record) + _TAG, at)
+            record[:] = self._cipher.decrypt(_nonce(at), sealed, None)
+            at += len(sealed)
+        return array
+
+
+def _nonce(offset: int) -> bytes:
+    """No place in a file is written twice."""
+    return offset.to_bytes(12)
+
+
+def _records(array: np.ndarray) -> Iterator[memoryview]:
+    data = array.reshape(-1).view(np.uint8).data
+    return (data[start : start + _RECORD] for start in range(0, len(data), _RECORD))
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"A scratch file in {tempfile.gettempdir()} cannot be used: {error.strerror}. Free "
+            "some space there, or set TMPDIR to a folder on a larger disk."
+        ) from error
