@@ -103,3 +103,7 @@ class RefusedError(RunError):
     """A worker will not run a program, or will not serve this client."""
 
     public = True
+
+
+class HeldError(RefusedError):
+    """A worker holds a program for its operator, and will run it once that approves it."""

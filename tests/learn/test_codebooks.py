@@ -13,7 +13,8 @@ from triskel.compiler.passes import prepare
 from triskel.files.codebook import Codebook
 from triskel.files.codebook import Column as Field
 from triskel.graph.encoding import digest
-from triskel.learn._prediction import Fitted, open_prediction
+from triskel.learn._methods import open_prediction
+from triskel.learn._prediction import Fitted
 from triskel.learn._statistics import Statistics
 from triskel.learn._training import Recipe, Training, stride
 from triskel.reports.cost import predict
@@ -25,7 +26,7 @@ LEFT, RIGHT = ["id", "income", "smoker"], ["id", "dose", "age"]
 
 
 def model_of(estimator):
-    return Fitted("a", estimator.summary_.card, estimator.summary_.vector)
+    return Fitted("a", estimator.summary_.card), {"model": estimator.summary_.vector}
 
 
 def split(table, layout, target):
@@ -64,8 +65,9 @@ def test_padded_rows_are_numbered_as_in_their_files(tables, patients):
     table = patients[["dose", "cost"]]
     model = tk.learn.LinearRegression().fit(tables(table), "cost")
     data = tables(table[:2], table[2:3], bounds=(5, 4))
-    with open_prediction(data, model_of(model), "a", None) as plan:
-        ours = plan.scores(data.runtime.evaluate_computation(trace(plan), plan.arguments))
+    fitted, arguments = model_of(model)
+    with open_prediction(data, fitted, "a", None) as job:
+        ours = job.plan.scores(job.run(arguments))
     assert list(zip(ours["owner"], ours["row"], strict=True)) == [("a", 1), ("a", 2), ("b", 1)]
 
 
@@ -107,18 +109,19 @@ def test_too_few_live_rows_are_refused(tables, patients):
 
 @pytest.mark.parametrize("layout", ["stacked", "lined up", "both"])
 def test_other_rows_and_values_give_the_same_program_and_traffic(layout, tables, patients):
-    model = model_of(tk.learn.LinearRegression().fit(tables(patients[[*LEFT[1:], "cost"]]), "cost"))
+    fitted = tk.learn.LinearRegression().fit(tables(patients[[*LEFT[1:], "cost"]]), "cost")
+    model, arguments = model_of(fitted)
 
     def seen(table):
         parts, options, _ = split(table, layout, "cost")
         data = tables(*parts, shares=True, **options)
         with open_session(data, "a") as session, open_prediction(data, model, "a", None) as scoring:
             plans = Statistics(session, None, 10), Training(session, "cost", Recipe("mlp"), None)
-            graphs = [trace(plan) for plan in (*plans, scoring)]
+            graphs = [trace(plan) for plan in (*plans, scoring.plan)]
         if layout != "both":
             return list(map(digest, graphs))
         # Only here does a host announce anything at run time.
-        result = data.runtime.evaluate_computation(graphs[2], scoring.arguments)
+        result = data.runtime.evaluate_computation(graphs[2], arguments)
         return list(map(digest, graphs)), result.report.links, result.report.rounds
 
     other = patients[100:190].assign(income=7, smoker="never", age=np.nan)

@@ -15,8 +15,7 @@ from sklearn.linear_model import LinearRegression
 import triskel as tk
 from triskel.files import learned, read_table
 from triskel.files.results import write_columns
-from triskel.learn._prediction import open_prediction
-from triskel.tables.session import trace
+from triskel.learn._methods import open_prediction
 
 GOLDEN = Path(__file__).parent / "data"
 INPUTS = ["income", "smoker", "dose", "age"]
@@ -61,10 +60,10 @@ def test_an_outsider_gets_matched_ids_in_no_owners_order(model, tables, patients
 def test_an_inner_join_tells_nobody_a_rows_place_in_anothers_file(model, tables, patients):
     left, right = patients[["id", "dose", "income"]][:9][::-1], patients[["id", "age", "smoker"]]
     data = tables(left[:5], left[5:], right[1:8], id="id", join="inner")
-    with open_prediction(data, ("a", "model.onnx"), "b", None) as plan:
-        shown = data.runtime.evaluate_computation(trace(plan))
+    with open_prediction(data, ("a", "model.onnx"), "b", None) as job:
+        shown = job.run()
     # Its own rows come in its own order, and the others by id.
-    assert plan.scores(shown)["id"].tolist() == [f"P00{i}" for i in (3, 2, 1, 4, 5, 6, 7)]
+    assert job.plan.scores(shown)["id"].tolist() == [f"P00{i}" for i in (3, 2, 1, 4, 5, 6, 7)]
     assert sorted(shown["scores 1"]) == [5, 6, 7, 9, 9, 9, 9]
 
 

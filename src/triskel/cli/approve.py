@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from triskel.cli.inspect import show
+from triskel.cli.reviews import show_review
 from triskel.cli.worker import ClusterFile, KeyFile, StateFolder
 from triskel.display import counted
 from triskel.errors import ArgumentError, FormatError, RefusedError
 
 if TYPE_CHECKING:
-    from triskel.cluster.approvals import Approvals, Entry
+    from triskel.cluster.approvals import Approvals
+    from triskel.cluster.entries import Entry
 
 
 def command(
@@ -34,7 +36,9 @@ def command(
     runs: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="How many runs may start.")
     ] = None,
-    steps: Annotated[bool, typer.Option("--steps", help="Also show every op.")] = False,
+    steps: Annotated[
+        bool, typer.Option("--steps", help="Also show every op, and every disclosure.")
+    ] = False,
     cluster: ClusterFile = Path("cluster.toml"),
     key: KeyFile = None,
     state: StateFolder = None,
@@ -59,8 +63,8 @@ def command(
     chosen = [approvals.find(program)] if program is not None else None
     if listing:
         entries = chosen or approvals.entries(HELD, APPROVED)
-        rows = [_row(approvals, entry) for entry in entries]
-        table = Grid(("Id", "State", "From", "Came", "Limits"), rows, words=5)
+        rows = [(*_row(approvals, entry), _what(entry)) for entry in entries]
+        table = Grid(("Id", "State", "From", "Came", "Limits", "What"), rows, words=6)
         show([table if rows else f"There are no programs in {approvals.folder}."])
     elif chosen and revoke:
         approvals.revoke(chosen[0])
@@ -89,6 +93,14 @@ def _row(approvals: Approvals, entry: Entry) -> tuple[str, ...]:
     return short(entry.digest), state, entry.client, entry.time, limits
 
 
+def _what(entry: Entry) -> str:
+    from triskel.cluster import wording
+    from triskel.cluster.entries import read_findings
+
+    verified, _ = read_findings(entry)
+    return wording.headline(verified.summary("")) if verified else "hand-written"
+
+
 def _lasting(until: date | None, runs: int | None) -> str:
     often = "as often as clients ask" if runs is None else counted(runs, "more time")
     return f"{often}, until {f'the end of {until} (UTC)' if until else 'you revoke it'}"
@@ -103,18 +115,8 @@ def _decide(
     yes: bool,
     steps: bool,
 ) -> None:
-    from triskel.cluster import review
-    from triskel.reports.listing import disclosure_parts
-
     program, (name, state, *_, limits) = approvals.read(entry), _row(approvals, entry)
-    show(
-        [
-            f"Program {name} came from {entry.client} at {entry.time}.",
-            *([review.steps(program.graph)] if steps else []),
-            *disclosure_parts(program.graph),
-            *review.stake(program, approvals),
-        ]
-    )
+    show_review(approvals, entry, program, steps=steps)
     if state == "approved" and not (until or runs):
         typer.echo(f"It is approved: it may run {limits}.")
         typer.echo(f"To withdraw that: triskel approve --revoke {name}")

@@ -17,9 +17,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Describe each of its groups apart. Repeatable."),
     ] = None,
-    min_count: Annotated[
-        int, typer.Option(metavar="N", help="Suppress figures from fewer rows.")
-    ] = 10,
+    min_count: Annotated[int | None, tables.threshold("Suppress figures from fewer rows.")] = None,
     full: Annotated[
         bool,
         typer.Option(
@@ -55,27 +53,28 @@ def command(
     cluster: tables.Cluster = None,
     key: tables.Key = None,
     helper: tables.Helper = None,
+    note: tables.Note = "",
+    wait: tables.Wait = False,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
     """Show counts, means, quantiles, correlations and tests across owners' tables."""
     from triskel.learn import _paper
-    from triskel.learn._extras import Extras
-    from triskel.learn._statistics import Statistics
+    from triskel.learn._methods import DESCRIBE, describe_options
     from triskel.learn._summary import to_plain
-    from triskel.tables.session import open_session
+    from triskel.tables.requests import open_request
 
-    extras = Extras.of(full or out is not None, quantiles or (), test or ())
+    options = describe_options(by, full or out is not None, quantiles or (), test or ())
+    workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, cluster, key, helper, where=where, query=query, table=table
+            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
         ) as given,
-        open_session(given, to) as session,
+        open_request(DESCRIBE, given, options, to=to, min_count=min_count) as job,
     ):
         if out:
             _paper.check_path(out, given)
-        plan = Statistics(session, by, min_count, extras)
-        summary = plan.summary(tables.carry_out(plan, "describe", inspect, save_program))
+        summary = job.plan.summary(tables.carry_out(job, inspect, save_program))
     if as_json:
         typer.echo(json.dumps(to_plain(summary)))
     else:

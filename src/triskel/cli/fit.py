@@ -58,8 +58,8 @@ def command(
         int | None, typer.Option(metavar="N", help="Newton steps: 10, or 14 for negative-binomial.")
     ] = None,
     min_count: Annotated[
-        int, typer.Option(metavar="N", help="Withhold coefficients that rest on fewer people.")
-    ] = 10,
+        int | None, tables.threshold("Withhold coefficients that rest on fewer people.")
+    ] = None,
     confidence: findings.Confidence = 0.95,
     plot: findings.Plot = None,
     as_json: findings.Json = False,
@@ -72,13 +72,15 @@ def command(
     cluster: tables.Cluster = None,
     key: tables.Key = None,
     helper: tables.Helper = None,
+    note: tables.Note = "",
+    wait: tables.Wait = False,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
     """Fit a regression across owners' tables, with intervals, p-values and effect ratios."""
     from triskel.stats._options import FitOptions
-    from triskel.stats._regression import Regression
-    from triskel.tables.session import open_session
+    from triskel.stats._requests import FIT, stated
+    from triskel.tables.requests import open_request
 
     options = FitOptions(
         formula,
@@ -91,15 +93,14 @@ def command(
         l2=l2,
         missing=missing.value,
         iterations=iterations,
-        min_count=min_count,
     )
     findings.check(confidence, plot)
+    workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, cluster, key, helper, where=where, query=query, table=table
+            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
         ) as given,
-        open_session(given, to) as session,
+        open_request(FIT, given, stated(options), to=to, min_count=min_count) as job,
     ):
-        plan = Regression(session, options)
-        results = plan.results(tables.carry_out(plan, "fit", inspect, save_program), confidence)
+        results = job.plan.results(tables.carry_out(job, inspect, save_program), confidence)
     findings.show(results, as_json, plot)

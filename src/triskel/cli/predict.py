@@ -27,22 +27,26 @@ def command(
     cluster: tables.Cluster = None,
     key: tables.Key = None,
     helper: tables.Helper = None,
+    note: tables.Note = "",
+    wait: tables.Wait = False,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
     """Score owners' rows with a model. Only the recipient sees the scores."""
     from triskel.display import counted
     from triskel.learn._fit import blank_notes
-    from triskel.learn._prediction import open_prediction
+    from triskel.learn._methods import open_prediction
 
     [owned] = pairs([model], "--model", "OWNER=FILE").items()
+    workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, cluster, key, helper, where=where, query=query, table=table
+            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
         ) as given,
-        open_prediction(given, owned, to, out) as plan,
+        open_prediction(given, owned, to, out) as job,
     ):
-        outputs = tables.carry_out(plan, "predict", inspect, save_program, saves=True)
+        outputs = tables.carry_out(job, inspect, save_program, saves=True)
+    plan = job.plan
     shown = plan.session.received(outputs, "rows")
     tables.say(*plan.notes())
     if plan.model.card and "blanks" in shown:

@@ -1,6 +1,5 @@
 """`triskel query`: SQL over several owners' tables."""
 
-from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -23,42 +22,41 @@ def command(
         typer.Option(metavar="FILE", help="The recipient's CSV, TSV, Parquet or xlsx file."),
     ] = None,
     min_count: Annotated[
-        int,
-        typer.Option(metavar="N", help="Withhold rows that rest on fewer people. 0 turns it off."),
-    ] = 10,
+        int | None, tables.threshold("Withhold rows that rest on fewer people. 0 turns it off.")
+    ] = None,
     row_id: tables.Id = None,
     join: tables.How = tables.Join.EXACT,
     exclude: tables.Exclude = None,
     cluster: tables.Cluster = None,
     key: tables.Key = None,
     helper: tables.Helper = None,
+    note: tables.Note = "",
+    wait: tables.Wait = False,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
     """Run SQL on owners' tables. Only the recipient learns anything, and only the result."""
-    import triskel as tk
     from triskel.display import counted
     from triskel.files.answers import rows_of
     from triskel.sql._api import Shown
-    from triskel.sql.answering import Answering, check_options
+    from triskel.sql._method import QUERY
+    from triskel.sql.answering import check_options
     from triskel.sql.given import given
-    from triskel.tables.session import open_session
+    from triskel.tables.requests import open_request
     from triskel.tables.sources import Tables
 
-    check_options(min_count, out)
-    if key and not cluster:
-        raise ArgumentError("Local workers make their own keys. Add --cluster, or leave out --key.")
+    check_options(min_count or 0, out)
+    workers = tables.connect(cluster, key, note, wait)
     if not table and not data:
         raise ArgumentError("Name the tables, with `--table NAME=OWNER:FILE` or `--data`.")
     files = pairs(data, "--data", "OWNER=FILE")
     lined_up = Tables(files, id=row_id, join=join.value, exclude=exclude or ()) if files else None
-    with ExitStack() as stack:
-        runtime = stack.enter_context(tk.Cluster(cluster, key=key)) if cluster else None
+    with workers as runtime:
         named = tables.named_files(table)
         asked = given(sql, named, data=lined_up, runtime=runtime, helpers=helper or ())
-        session = stack.enter_context(open_session(asked, to, out=out))
-        plan = Answering(session, min_count, out)
-        outputs = tables.carry_out(plan, "query", inspect, save_program, saves=out is not None)
+        with open_request(QUERY, asked, {}, to=to, out=out, min_count=min_count) as job:
+            outputs = tables.carry_out(job, inspect, save_program, saves=out is not None)
+    plan, session = job.plan, job.session
     if out is None:
         rows = rows_of(plan.layout, session.received(outputs, "answer")["answer"])
         tables.say(Shown(plan.names, rows))

@@ -26,8 +26,8 @@ def command(
         typer.Option(metavar="T,T,T", help="When to show the curves. By default, at round times."),
     ] = None,
     min_count: Annotated[
-        int, typer.Option(metavar="N", help="Show no figure, or change, from fewer people.")
-    ] = 10,
+        int | None, tables.threshold("Show no figure, or change, from fewer people.")
+    ] = None,
     confidence: findings.Confidence = 0.95,
     plot: findings.Plot = None,
     as_json: findings.Json = False,
@@ -40,26 +40,28 @@ def command(
     cluster: tables.Cluster = None,
     key: tables.Key = None,
     helper: tables.Helper = None,
+    note: tables.Note = "",
+    wait: tables.Wait = False,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
     """Show survival curves across owners' tables, with numbers at risk and the log-rank test."""
     from triskel.stats._options import SurvivalOptions
-    from triskel.stats._survival import Survival
-    from triskel.tables.session import open_session
+    from triskel.stats._requests import SURVIVAL, stated
+    from triskel.tables.requests import open_request
 
     try:
         grid = None if times is None else tuple(map(float, times.split(",")))
     except ValueError:
         raise ArgumentError("Write `--times` as numbers with commas, such as 365,730.") from None
-    options = SurvivalOptions(duration, event, by=tuple(by or ()), times=grid, min_count=min_count)
+    options = SurvivalOptions(duration, event, by=tuple(by or ()), times=grid)
     findings.check(confidence, plot)
+    workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, cluster, key, helper, where=where, query=query, table=table
+            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
         ) as given,
-        open_session(given, to) as session,
+        open_request(SURVIVAL, given, stated(options), to=to, min_count=min_count) as job,
     ):
-        plan = Survival(session, options)
-        curves = plan.curves(tables.carry_out(plan, "survival", inspect, save_program), confidence)
+        curves = job.plan.curves(tables.carry_out(job, inspect, save_program), confidence)
     findings.show(curves, as_json, plot)

@@ -1,12 +1,11 @@
-"""What `describe`, `train` and `predict` have in common."""
+"""What the table commands have in common."""
 
 from __future__ import annotations
 
 import enum
 import os
-import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +17,9 @@ from triskel.errors import ArgumentError, TriskelError
 
 if TYPE_CHECKING:
     from triskel.learn import Tables
-    from triskel.tables.session import Plan, Session
+    from triskel.runtime.base import Runtime
+    from triskel.tables.requests import Job
+    from triskel.tables.session import Session
 
 
 class Join(enum.StrEnum):
@@ -87,6 +88,28 @@ SaveProgram = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Only write the program, for `triskel inspect`."),
 ]
+Note = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why you ask. The owners read it as they review.")
+]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="If operators must approve the run, wait until they have.")
+]
+
+
+def threshold(effect: str) -> Any:
+    """The option `--min-count`."""
+    return typer.Option(metavar="N", help=f"{effect} By default, the owners' own, or else 10.")
+
+
+def connect(
+    cluster: Path | None, key: Path | None, note: str, wait: bool
+) -> AbstractContextManager[Runtime | None]:
+    """The workers in a cluster file, or None for a local run, in which nobody reviews anything."""
+    import triskel as tk
+
+    if key and not cluster:
+        raise ArgumentError("Local workers make their own keys. Add --cluster, or leave out --key.")
+    return tk.Cluster(cluster, key=key, note=note, wait=wait) if cluster else nullcontext()
 
 
 @contextmanager
@@ -95,8 +118,7 @@ def open_tables(
     row_id: str | None,
     join: Join,
     exclude: list[str] | None,
-    cluster: Path | None,
-    key: Path | None,
+    workers: AbstractContextManager[Runtime | None],
     helpers: list[str] | None,
     *,
     where: str | None = None,
@@ -105,8 +127,6 @@ def open_tables(
 ) -> Iterator[Tables]:
     import triskel as tk
 
-    if key and not cluster:
-        raise ArgumentError("Local workers make their own keys. Add --cluster, or leave out --key.")
     if table and query is None:
         raise ArgumentError("A `--table` is for the query of `--from`. Add one, or use `--data`.")
     if not data and not table:
@@ -114,7 +134,7 @@ def open_tables(
             "Name the tables, with `--data OWNER=FILE`, or `--table NAME=OWNER:FILE` and `--from`."
         )
     files = pairs(data, "--data", "OWNER=FILE")
-    with tk.Cluster(cluster, key=key) if cluster else nullcontext() as runtime:
+    with workers as runtime:
         shared: dict[str, Any] = {"runtime": runtime, "helpers": helpers or ()}
         own: dict[str, Any] = {"id": row_id, "join": join.value, "exclude": exclude or ()}
         tables = tk.learn.Tables(files, **own, **shared) if files else None
@@ -148,25 +168,20 @@ def named_files(items: list[str] | None) -> dict[str, list[tuple[str, str]]]:
 
 
 def carry_out(
-    plan: Plan, command: str, inspect: bool, program: Path | None, *, saves: bool = False
+    job: Job, inspect: bool, program: Path | None, *, saves: bool = False
 ) -> Mapping[str, Any]:
-    """Run a plan and return its outputs; or show it or write it, and end the command.
+    """Run a request and return its outputs; or show it or write its program, and end the command.
 
-    Unless the plan `saves` its result, it is run only if this client may receive that.
+    Unless the program `saves` its result, it is run only if this client may receive that.
     """
     import triskel as tk
     from triskel.cli.inspect import cost_parts, show
     from triskel.compiler.passes import prepare
-    from triskel.graph.node import Origin
-    from triskel.language.origin import pinned
     from triskel.reports.listing import disclosure_parts
-    from triskel.tables.session import trace
 
     if program:
         _check_replaceable(Path(os.path.expanduser(program)))
-    origin = Origin(f"triskel {command}", 1)
-    with pinned(origin):
-        graph = trace(plan)
+    request, plan, graph = job
     if inspect:
         show(
             [
@@ -181,17 +196,8 @@ def carry_out(
         say(f"Wrote the program to {program}.")
     if inspect or program:
         raise typer.Exit
-    if not saves:
-        plan.session.check_receives(graph)
-    try:
-        with progress_bar(command.capitalize()) as progress, warnings.catch_warnings():
-            # Each command says where its result went, and its user has no `save` to add.
-            warnings.filterwarnings("ignore", ".* may not receive outputs from ")
-            result = plan.session.runtime.evaluate_computation(graph, progress=progress)
-    except TriskelError as error:
-        # The user wrote no line of this program.
-        error.args = (str(error).replace(f"{origin}: ", ""),)
-        raise
+    with progress_bar(request.method.capitalize()) as progress:
+        result = job.run(progress=progress, saves=saves)
     typer.echo(result.report.summary(), err=True)
     return result
 

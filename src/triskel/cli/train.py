@@ -98,6 +98,8 @@ def command(
     cluster: tables.Cluster = None,
     key: tables.Key = None,
     helper: tables.Helper = None,
+    note: tables.Note = "",
+    wait: tables.Wait = False,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
@@ -106,10 +108,10 @@ def command(
     from triskel.display import plain
     from triskel.learn._class_weights import parse
     from triskel.learn._fit import Fit, check_curves
+    from triskel.learn._methods import TRAIN, train_options
     from triskel.learn._recipe import Recipe
     from triskel.learn._training import is_secret
-    from triskel.learn._trees import plan_training
-    from triskel.tables.session import open_session
+    from triskel.tables.requests import open_request
 
     named = classes.split(",") if classes else None
     classifies = None if task is None else task is Task.CLASSIFY
@@ -129,17 +131,18 @@ def command(
     secret = is_secret(out)
     if plot:
         pictures.check(plot)
+    workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, cluster, key, helper, where=where, query=query, table=table
+            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
         ) as given,
-        open_session(given, to, out=out) as session,
+        open_request(TRAIN, given, train_options(target, recipe), to=to, out=out) as job,
     ):
-        plan = plan_training(session, target, recipe, out)
+        plan, session = job.plan, job.session
         if plot:
             check_curves(plan.card, validated=bool(holdout or cv))
         saves = bool(out) and not (as_json or plot)
-        outputs = tables.carry_out(plan, "train", inspect, save_program, saves=saves)
+        outputs = tables.carry_out(job, inspect, save_program, saves=saves)
     if secret:
         fate = (
             f"{', '.join(session.players)} keep shares of the model. "

@@ -1,104 +1,160 @@
 """The programs that an operator has been sent, and which of them may run.
 
-    held/DIGEST, approved/DIGEST    a line of JSON, and then the graph as it was first sent
-    runs/GRANT                      one byte for each run under an approval that counts them
-    worker.json                     the worker's data folder, and the files that it publishes
-
-Version 2 of the line of JSON adds `Terms`. A file of version 1 has none, and never ends.
+held/DIGEST, approved/DIGEST    a program, with its request if it had one (`entries`)
+runs/GRANT                      one byte for each run under an approval that counts them
+worker.json                     the worker's data folder, and the files that it publishes
 """
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
+from triskel.cluster.account import Verified
 from triskel.cluster.config import Roster
 from triskel.cluster.disk import append_file, read_file, remove_file, replace_file
+from triskel.cluster.entries import (
+    Entry,
+    Terms,
+    read_entry,
+    read_findings,
+    read_program,
+    write_entry,
+)
+from triskel.cluster.policy import ABSENT, READY, WAITING, Rules, Ruling
 from triskel.cluster.programs import Submitted, short
 from triskel.cluster.records import Records, now
+from triskel.cluster.request import Request
 from triskel.cluster.text import printable
+from triskel.cluster.verifying import Rebuild, Verifier
 from triskel.display import counted
-from triskel.errors import ArgumentError, FormatError, RefusedError
-from triskel.graph import encoding
+from triskel.errors import ArgumentError, FormatError, HeldError, RefusedError
+from triskel.storage.backends import Storage
 
-VERSION = 2
 HELD, APPROVED = "held", "approved"
-_MAX_HEADING = 1024
-
-
-class Terms(NamedTuple):
-    """How long an approval lasts. By default, until it is revoked."""
-
-    #: The last day, in UTC, on which a run may start.
-    until: date | None = None
-    runs: int | None = None
-    #: Names the file that counts the runs, so that a new approval starts from none.
-    grant: str = ""
-
-
-class Entry(NamedTuple):
-    """A program on file."""
-
-    digest: str
-    state: str
-    client: str
-    time: str
-    path: Path
-    #: None if the file cannot be read, in which case it approves nothing.
-    terms: Terms | None
 
 
 class Approvals(Records):
     """The records of the party `name`. By default they lie in `name.state`, by the cluster file."""
 
     def __init__(
-        self, name: str, roster: Roster, folder: Path | None = None, published: Iterable[str] = ()
+        self,
+        name: str,
+        roster: Roster,
+        folder: Path | None = None,
+        published: Iterable[str] = (),
+        *,
+        rules: Rules | None = None,
     ) -> None:
         folder = folder or (roster.path or Path()).parent / f"{name}.state"
         super().__init__(name, folder, (HELD, APPROVED, "runs"))
-        self.roster = roster
+        self.roster, self.rules = roster, rules
         self._published = set(map(PurePosixPath, published))
+        self._verifier: Verifier | None = None
+
+    def verify_with(self, storage: Storage, rebuild: Rebuild) -> None:
+        """Check requests against these files. Until then, every program counts as hand-written."""
+        self._verifier = Verifier(
+            self.name, lambda key: storage.describe(key) if self.publishes(key) else None, rebuild
+        )
 
     def admit(self, program: Submitted, client: str) -> Submitted:
-        """Return the operator's own copy of an approved program. Hold any other, and refuse it.
+        """Return the copy of a program that may run. Hold any other, and refuse it.
 
         The digest leaves out source lines, which the review shows and the report repeats. So the
-        client's copy may differ from what was reviewed, and is never run.
+        client's copy may differ from what was approved, and the operator's own is run. A program
+        that standing rules admit was built again here, lines and all.
         """
         with self.locked():
-            entry = self._in_force(program, client)
-        return self.read(entry)
+            entry = self._approval(program.digest)
+        if entry:
+            return _with_note(self.read(entry), program.request)
+        if self._verifier:
+            program = self._verifier.check(program)
+        with self.locked():
+            study = self._allow(program, client)
+            if study and (held := self.folder / HELD / program.digest).exists():
+                remove_file(held)
+        return program._replace(study=study)
 
     def begin(self, program: Submitted, client: str) -> None:
         """Count a run, on disk and before any data is read. One that then fails still counts."""
         with self.locked():
-            terms = self._in_force(program, client).terms
-            if terms and terms.runs is not None:
-                append_file(self.folder / "runs" / terms.grant, b".")
-
-    def _in_force(self, program: Submitted, client: str) -> Entry:
-        entry = _entry(self.folder / APPROVED / program.digest)
-        if entry and not self.ended(entry):
-            return entry
-        path, limit = self.folder / HELD / program.digest, self.roster.limits.held
-        if not path.exists():
-            if sum(x.client == client for x in self.entries(HELD)) >= limit:
-                raise RefusedError(
-                    f"The program is not approved, and {self.name} holds no more than {limit} "
-                    f"from {client}. Ask its operator to approve or revoke those it holds."
+            entry = None if program.study else self._approval(program.digest)
+            study = "" if entry else self._allow(program, client)
+            if program.verified and self.rules:
+                self.rules.begin(program.verified, client, entry is not None)
+            if entry and entry.terms and entry.terms.runs is not None:
+                append_file(self.folder / "runs" / entry.terms.grant, b".")
+            if program.verified:
+                asked = program.verified.summary(self.name)
+                self.record(
+                    "admitted", client=client, program=program.digest, study=study, asked=asked
                 )
-            _write(path, client, now(), Terms(), program)
-            self.record("held", client=client, program=program.digest)
-        why = f" any more, since {self.ended(entry)}" if entry else ""
-        raise RefusedError(
-            f"The program is not approved{why}, and is held for the operator of {self.name}, "
-            f"who can review it with: triskel approve {short(program.digest)}"
+
+    def standing(self, digest: str, client: str) -> str:
+        if not re.fullmatch("[0-9a-f]{64}", digest):
+            return ABSENT
+        with self.locked():
+            if self._approval(digest):
+                return READY
+            if not (entry := read_entry(self.folder / HELD / digest)):
+                return ABSENT
+            try:
+                return READY if self.ruling(read_findings(entry)[0], client).study else WAITING
+            except RefusedError:
+                return READY  # Submitting it will tell the client why.
+
+    def threshold(self, client: str, keys: Sequence[str]) -> int | None:
+        return self.rules.threshold(client, keys) if self.rules else None
+
+    def ruling(self, verified: Verified | None, client: str) -> Ruling:
+        """What the standing rules make of a request. Call it with the folder locked."""
+        return self.rules.judge(verified, client) if verified and self.rules else Ruling()
+
+    def _approval(self, digest: str) -> Entry | None:
+        entry = read_entry(self.folder / APPROVED / digest)
+        return entry if entry and not self.ended(entry) else None
+
+    def _allow(self, program: Submitted, client: str) -> str:
+        """The study that lets a program run with no approval. If there is none, it is held."""
+        ruling = self.ruling(program.verified, client)
+        if ruling.study:
+            return ruling.study
+        self._hold(program, client, ruling.broken)
+        earlier = read_entry(self.folder / APPROVED / program.digest)
+        ended = earlier and self.ended(earlier)
+        doubt = (
+            f"It counts as hand-written, since its request is not verified: {program.doubt}. Check "
+            "that both machines have the same releases of Triskel and its libraries."
         )
+        why = ruling.broken or doubt * bool(program.doubt)
+        raise HeldError(
+            f"{why} The program is not approved{f' any more, since {ended}' if ended else ''}, and "
+            f"is held for the operator of {self.name}, who can review it with: "
+            f"triskel approve {short(program.digest)}".lstrip()
+        )
+
+    def _hold(self, program: Submitted, client: str, broken: str) -> None:
+        path, limit = self.folder / HELD / program.digest, self.roster.limits.held
+        # The first copy stays, unless this is the first whose request is verified.
+        if entry := read_entry(path):
+            if not program.verified or read_findings(entry)[0]:
+                return
+        elif sum(x.client == client for x in self.entries(HELD)) >= limit:
+            raise RefusedError(
+                f"{broken} The program is not approved, and {self.name} holds no more than {limit} "
+                f"from {client}. Ask its operator to approve or revoke those it holds.".lstrip()
+            )
+        write_entry(path, client, now(), Terms(), program)
+        asked = program.verified and program.verified.summary(self.name)
+        known = {"asked": asked, "broken": broken, "doubt": program.doubt}
+        self.record("held", client=client, program=program.digest, **known)
 
     def runs_left(self, terms: Terms) -> int | None:
         if terms.runs is None:
@@ -140,7 +196,7 @@ class Approvals(Records):
     def entries(self, *states: str) -> list[Entry]:
         """Return the programs in these states, oldest first."""
         paths = [path for state in states for path in (self.folder / state).glob("[0-9a-f]" * 64)]
-        return sorted(filter(None, map(_entry, paths)), key=lambda entry: entry.time)
+        return sorted(filter(None, map(read_entry, paths)), key=lambda entry: entry.time)
 
     def find(self, prefix: str) -> Entry:
         """Return the one program whose digest starts with `prefix`."""
@@ -164,14 +220,7 @@ class Approvals(Records):
 
     def read(self, entry: Entry) -> Submitted:
         """Return an entry's program, which must still have the digest that it is filed under."""
-        data = read_file(entry.path, "program", encoding.MAX_BYTES + _MAX_HEADING)
-        program = Submitted.read(data.partition(b"\n")[2], self.roster)
-        if program.digest != entry.digest:
-            raise FormatError(
-                f"A party's certificate, or the file {entry.path.name}, has changed since this "
-                "program came. Revoke it, and have it submitted again."
-            )
-        return program
+        return read_program(entry, self.roster)
 
     def approve(
         self,
@@ -186,15 +235,15 @@ class Approvals(Records):
         with self.locked():
             last = until and str(until)
             self.record("approved", program=entry.digest, uid=os.getuid(), until=last, runs=runs)
-            earlier = _entry(path)
-            _write(path, entry.client, entry.time, terms, program)
+            earlier = read_entry(path)
+            write_entry(path, entry.client, entry.time, terms, program)
             self._forget(earlier, self.folder / HELD / entry.digest)
 
     def revoke(self, entry: Entry) -> None:
         """Forget a program, whether it is approved or only held."""
         approved, held = (self.folder / state / entry.digest for state in (APPROVED, HELD))
         with self.locked():
-            self._forget(_entry(approved), approved, held)
+            self._forget(read_entry(approved), approved, held)
             self.record("revoked", program=entry.digest, uid=os.getuid())
 
     def _forget(self, approval: Entry | None, *paths: Path) -> None:
@@ -209,29 +258,12 @@ def today() -> date:
     return datetime.now(UTC).date()
 
 
-def _write(path: Path, client: str, time: str, terms: Terms, program: Submitted) -> None:
-    heading = {"version": VERSION, "client": client, "time": time, **terms._asdict()}
-    replace_file(path, json.dumps(heading, default=str).encode() + b"\n" + program.encoded)
-
-
-def _entry(path: Path) -> Entry | None:
-    try:
-        with path.open("rb") as file:
-            heading = json.loads(file.readline(_MAX_HEADING))
-        client, time = (printable(heading[key], 80) for key in ("client", "time"))
-        return Entry(path.name, path.parent.name, client, time, path, _terms(heading))
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return Entry(path.name, path.parent.name, "(unreadable)", "", path, None)
-
-
-def _terms(heading: dict[str, object]) -> Terms:
-    match heading:
-        case {"version": 1}:
-            return Terms()
-        case {"version": 2, "until": str() | None as until, "runs": int() | None as runs}:
-            grant = str(heading["grant"])
-            if re.fullmatch("[0-9a-f]{32}" if runs is not None else "[0-9a-f]*", grant):
-                return Terms(date.fromisoformat(until) if until else None, runs, grant)
-    raise ValueError
+def _with_note(approved: Submitted, request: bytes) -> Submitted:
+    """An approved request with the note that it has this time, for the audit log."""
+    if not approved.verified:
+        return approved
+    note = ""
+    with contextlib.suppress(FormatError):
+        note = Request.decode(request).note
+    again = approved.verified._replace(request=approved.verified.request._replace(note=note))
+    return approved._replace(verified=again)

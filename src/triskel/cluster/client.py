@@ -24,6 +24,8 @@ class WorkerRuntime(Runtime):
         super().__init__()
         self._endpoint = endpoint
         self._local = local
+        #: The encoded request that goes beside each program, if any.
+        self._request = b""
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -44,7 +46,8 @@ class WorkerRuntime(Runtime):
         arguments: dict[str, dict[str, np.ndarray]],
         progress: Progress | None,
     ) -> dict[str, tuple[Outcome, Meter]]:
-        return Submission(self._endpoint, graph, progress, local=self._local).run(arguments)
+        submission = Submission(self._endpoint, graph, progress, local=self._local)
+        return submission.run(arguments)
 
     def _describe(self, host: str, key: str) -> dict[str, Any]:
         return self._ask(host, "describe", key=key)
@@ -59,7 +62,10 @@ class WorkerRuntime(Runtime):
 
     def _approval_id(self, graph: Graph) -> str:
         """The id by which the operators would approve a program."""
-        return short(Submitted.read(encoding.dumps(graph), self._endpoint.roster).digest)
+        return short(self._digest(graph))
+
+    def _digest(self, graph: Graph) -> str:
+        return Submitted.read(encoding.dumps(graph), self._endpoint.roster).digest
 
     def _ask(self, host: str, question: str, **fields: object) -> dict[str, Any]:
         try:

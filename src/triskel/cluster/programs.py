@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from triskel.cluster.account import Verified
 from triskel.cluster.config import Roster
 from triskel.cluster.text import printable
 from triskel.errors import RefusedError
@@ -20,9 +21,17 @@ class Submitted(NamedTuple):
     graph: Graph
     #: Covers the graph, less its source lines, and its hosts' certificates.
     digest: str
+    #: The request that came with it, if any, which nobody has checked.
+    request: bytes = b""
+    #: That request, if this machine has built the same program from it.
+    verified: Verified | None = None
+    #: If it could not, why, as a clause that quotes none of the request.
+    doubt: str = ""
+    #: The standing rules that let it run, if no approval did.
+    study: str = ""
 
     @classmethod
-    def read(cls, encoded: bytes, roster: Roster) -> "Submitted":
+    def read(cls, encoded: bytes, roster: Roster, request: bytes = b"") -> "Submitted":
         graph, graph_digest = _load(encoded)
         for host in graph.hosts:
             if host not in roster.parties:
@@ -37,7 +46,7 @@ class Submitted(NamedTuple):
             )
         fingerprints = {host: roster.parties[host].certificate.fingerprint for host in graph.hosts}
         text = json.dumps(["triskel approval 1", graph_digest, fingerprints], sort_keys=True)
-        return cls(encoded, graph, hashlib.sha256(text.encode()).hexdigest())
+        return cls(encoded, graph, hashlib.sha256(text.encode()).hexdigest(), request)
 
 
 # Compiled plans are cached by the identity of their graph, so a repeat must give the same object.

@@ -6,16 +6,36 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from triskel.cluster import wording
+from triskel.cluster.account import Verified
 from triskel.cluster.approvals import APPROVED, Approvals
 from triskel.cluster.config import Roster
+from triskel.cluster.entries import Entry
 from triskel.cluster.links import Links
 from triskel.cluster.programs import Submitted, short
 from triskel.cluster.text import listed
 from triskel.display import Grid, Part
-from triskel.errors import TriskelError
+from triskel.errors import RefusedError, TriskelError
 from triskel.graph.node import Graph
 from triskel.reports.disclosure import TO_ALL, Disclosures, Event, disclosures
 from triskel.reports.sources import Source
+
+
+def in_words(verified: Verified, entry: Entry, approvals: Approvals) -> Iterator[wording.Row]:
+    """The review of a verified request. What this machine found comes after the client's text."""
+    party, asked = approvals.name, verified.summary(approvals.name)
+    yield "Who asks", f"{entry.client}, at {entry.time}"
+    yield from wording.question(asked)
+    yield from wording.columns(asked, party)
+    yield from wording.protection(asked)
+    yield from wording.learners(asked, party, approvals.roster)
+    try:
+        with approvals.locked():
+            broken = approvals.ruling(verified, entry.client).broken
+    except RefusedError as refusal:
+        broken = str(refusal)
+    if broken:
+        yield "Your study", broken
 
 
 def stake(program: Submitted, approvals: Approvals) -> list[Part]:
@@ -39,12 +59,20 @@ def stake(program: Submitted, approvals: Approvals) -> list[Part]:
             Grid(("Free argument", "Who may supply it, by your cluster file"), arguments, words=2),
             "An argument can be different in every run, and a chosen one can single out a record.",
         ]
+    return parts + shared_files(program, approvals, found)
+
+
+def shared_files(
+    program: Submitted, approvals: Approvals, found: Disclosures | None = None
+) -> list[Part]:
+    """Return how approved programs pass data to this one, or take it on, in files."""
+    found = found or disclosures(program.graph)
     if rows := list(dict.fromkeys(_through_files(short(program.digest), found, approvals))):
-        parts += [
+        return [
             Grid(("Through saved files", ""), rows, words=2),
             "These programs may run in any order, so judge them together.",
         ]
-    return parts
+    return []
 
 
 def _stakes(found: Disclosures, party: str, roster: Roster) -> Iterator[tuple[str, str]]:

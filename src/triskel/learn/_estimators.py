@@ -15,14 +15,14 @@ import numpy as np
 from triskel.errors import ArgumentError, ArgumentTypeError
 from triskel.files.learned import Label, to_onnx
 from triskel.learn._fit import Fit
-from triskel.learn._prediction import Fitted, open_prediction
+from triskel.learn._methods import TRAIN, open_prediction, train_options
+from triskel.learn._prediction import Fitted
 from triskel.learn._recipe import Recipe
 from triskel.learn._training import is_secret
-from triskel.learn._trees import plan_training
 from triskel.machine.exchange import Progress
 from triskel.storage.backends import FolderStorage
-from triskel.tables.session import open_session, trace
-from triskel.tables.sources import FilePath, Tables, check_name
+from triskel.tables.requests import open_request
+from triskel.tables.sources import FilePath, Tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,14 +58,15 @@ def predict(
 
 
 def _predict(
-    tables: Tables, model: tuple[str, FilePath] | Fitted, to: Hosts, out: FilePath | None
+    tables: Tables,
+    model: tuple[str, FilePath] | Fitted,
+    to: Hosts,
+    out: FilePath | None,
+    arguments: Mapping[str, np.ndarray] | None = None,
 ) -> dict[str, np.ndarray] | None:
-    with open_prediction(tables, model, to, out) as plan:
-        graph = trace(plan)
-        if out is None:
-            plan.session.check_receives(graph)
-        shown = plan.session.runtime.evaluate_computation(graph, plan.arguments)
-    return plan.scores(plan.session.received(shown, "rows")) if out is None else None
+    with open_prediction(tables, model, to, out) as job:
+        shown = job.run(arguments, saves=out is not None)
+    return job.plan.scores(job.session.received(shown, "rows")) if out is None else None
 
 
 class _Unknown(ArgumentError, AttributeError):
@@ -138,14 +139,12 @@ class _Estimator:
             progress: Called now and then with the turns that are done, and the turns in all.
         """
         recipe = Recipe(self._model, classifies=self._classifies, **self.get_params())
-        check_name(target, "target", "column")
+        options = train_options(target, recipe)
         is_secret(out)
-        with open_session(tables, to, out=out) as session:
-            plan = plan_training(session, target, recipe, out)
-            session.check_receives(graph := trace(plan))
-            shown = session.runtime.evaluate_computation(graph, progress=progress)
-        fit = Fit.of(plan, session.received(shown, "rows"))
-        self._fit, self._to, self._out = fit, session.to, out
+        with open_request(TRAIN, tables, options, to=to, out=out) as job:
+            shown = job.run(progress=progress)
+        fit = Fit.of(job.plan, job.session.received(shown, "rows"))
+        self._fit, self._to, self._out = fit, job.session.to, out
         self.summary_, self.metrics_, self.cv_metrics_ = fit, fit.metrics, fit.cv_metrics
         self.feature_names_in_ = np.array(fit.card.inputs, object)
         self.n_features_in_ = len(fit.card.inputs)
@@ -178,10 +177,10 @@ class _Estimator:
         fit = self._fitted()
         remote = self._out is not None and getattr(tables, "runtime", None) is not None
         if fit.vector is None or remote:
-            model: Any = (self._to, self._out)
-        else:
-            model = Fitted(self._to, fit.card, fit.vector)
-        return _predict(tables, model, to or self._to, None) or {}
+            saved: Any = (self._to, self._out)
+            return _predict(tables, saved, to or self._to, None) or {}
+        model = Fitted(self._to, fit.card)
+        return _predict(tables, model, to or self._to, None, {"model": fit.vector}) or {}
 
 
 class _Classifier(_Estimator):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path, PurePath
+from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,41 +17,25 @@ from triskel.files.results import VERSION, score_columns
 from triskel.language.expression import Expression
 from triskel.learn._scorers import Foreign, Learned
 from triskel.learn._trees import LearnedTrees
-from triskel.storage.backends import FolderStorage
 from triskel.tables.ops import emit
 from triskel.tables.rows import POSITION, SPELLING
-from triskel.tables.session import Outputs, Session, open_session
-from triskel.tables.sources import FilePath, Tables
+from triskel.tables.session import Outputs, Session
+from triskel.tables.sources import FilePath
 from triskel.tables.table import stack
 
 
 class Fitted(NamedTuple):
-    """A model whose numbers the client has, and gives to `owner` as an argument."""
+    """A model whose numbers the client has, and gives to `owner` as the argument "model"."""
 
     owner: str
     card: Card
-    vector: np.ndarray
 
 
-@contextmanager
-def open_prediction(
-    tables: Tables,
-    model: tuple[str, FilePath] | Fitted,
-    to: str | Sequence[str] | None,
-    out: FilePath | None,
-) -> Iterator[Prediction]:
+def check_files(model: FilePath | None, out: FilePath | None) -> None:
     if out is not None and PurePath(out).suffix.lower() not in TABLE_SUFFIXES:
         raise ArgumentError(f"Scores are a table: end {out} in one of {', '.join(TABLE_SUFFIXES)}.")
-    guests, reads = [model[0]], []
-    if not isinstance(model, Fitted):
-        reads = [path := Path(model[1]).expanduser()]
-        if path.suffix.lower() not in (".onnx", CARD_SUFFIX):
-            raise ArgumentError(f"A model's file ends in .onnx or {CARD_SUFFIX}, unlike {path}.")
-        if getattr(tables, "runtime", True) is None and path.suffix.lower() == CARD_SUFFIX:
-            # The hosts that trained it have to be started too.
-            guests += FolderStorage(path.parent).describe(path.name)["learned"]["hosts"]
-    with open_session(tables, to, out=out, reads=reads, guests=guests) as session:
-        yield Prediction(session, model, out)
+    if model is not None and PurePath(model).suffix.lower() not in (".onnx", CARD_SUFFIX):
+        raise ArgumentError(f"A model's file ends in .onnx or {CARD_SUFFIX}, unlike {model}.")
 
 
 class Prediction:
@@ -62,14 +45,12 @@ class Prediction:
         self, session: Session, model: tuple[str, FilePath] | Fitted, out: FilePath | None
     ) -> None:
         self.session, self.key = session, None if out is None else session.key(out)
-        self.arguments: dict[str, np.ndarray] = {}
         self.model: Learned | Foreign
         if isinstance(model, Fitted):
             self.model = _learned(session, model.owner, None, model.card)
-            self.arguments = {"model": model.vector}
         else:
             owner, key = model[0], session.key(model[1])
-            described = session.runtime.describe(owner, key)
+            described = session.describe(owner, key)
             if "learned" in described:
                 card = Card.from_plain(described["learned"], key)
                 self.model = _learned(session, owner, key, card)

@@ -1,7 +1,7 @@
 """What all runtimes do before and after a run."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,14 @@ class Runtime:
 
     def _check_receives(self, host: str) -> None:
         """Refuse now, for a caller to whom a run is of no use without this host's outputs."""
+
+    def _threshold(self, host: str, keys: Sequence[str]) -> int | None:
+        """The threshold that a host's operator has set for this client's use of these files."""
+        return None
+
+    def _asking(self, request: Any) -> "Runtime":
+        """A runtime that sends this request beside each program, if anybody would review it."""
+        return self
 
     def _run(
         self, graph: Graph, arguments: dict[str, dict[str, np.ndarray]], progress: Progress | None

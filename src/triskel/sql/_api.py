@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,14 +9,13 @@ from typing import Any
 
 from triskel.display import Grid, Part, Printable, counted
 from triskel.files import answers
-from triskel.graph.node import Origin
-from triskel.language.origin import here, pinned
 from triskel.runtime.base import Runtime
 from triskel.runtime.report import Report
-from triskel.sql.answering import Answering, check_options
+from triskel.sql._method import QUERY
+from triskel.sql.answering import check_options
 from triskel.sql.given import given
 from triskel.sql.selecting import selectable
-from triskel.tables.session import open_session, trace
+from triskel.tables.requests import open_request
 from triskel.tables.sources import FilePath, Tables
 
 #: A longer result shows only its first rows in Python.
@@ -101,7 +99,7 @@ def query(
     tables: Mapping[str, Any] | Tables,
     *,
     to: str | Sequence[str] | None = None,
-    min_count: int = 10,
+    min_count: int | None = None,
     out: FilePath | None = None,
     runtime: Runtime | None = None,
     helpers: Sequence[str] = (),
@@ -115,22 +113,18 @@ def query(
             stacked. With no `runtime`, a data frame will do for a file. Or `Tables`, which the
             query calls `data`.
         to: The hosts that learn the result. Needed if there are several owners.
-        min_count: Withhold each row that rests on fewer people. 0 turns that off.
+        min_count: Withhold each row that rests on fewer people. 0 turns that off. By default it
+            is the owners' own threshold, or else 10.
         out: A CSV, TSV, Parquet or xlsx file for each recipient to write the result to.
         runtime: Where to run; then all paths are inside their owners' folders. By default, a
             local cluster is started.
         helpers: The hosts that make up the three players, if there are fewer owners.
     """
-    check_options(min_count, out)
+    check_options(0 if min_count is None else min_count, out)
     asked = given(sql, tables, runtime=runtime, helpers=helpers)
-    with open_session(asked, to, out=out) as session, warnings.catch_warnings():
-        plan = Answering(session, min_count, out)
-        with pinned(Origin(*here())):
-            graph = trace(plan)
-        if out is None:
-            session.check_receives(graph)
-        warnings.filterwarnings("ignore", ".* may not receive outputs from ")
-        outputs = session.runtime.evaluate_computation(graph)
+    with open_request(QUERY, asked, {}, to=to, out=out, min_count=min_count) as job:
+        outputs = job.run(saves=out is not None)
+    plan, session = job.plan, job.session
     found = (
         None if out else answers.rows_of(plan.layout, session.received(outputs, "answer")["answer"])
     )

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from triskel.stats._curves import Curves
 from triskel.stats._options import FitOptions, SurvivalOptions, check_confidence
-from triskel.stats._regression import Regression
+from triskel.stats._requests import FIT, SURVIVAL, stated
 from triskel.stats._results import Results
-from triskel.stats._survival import Survival
-from triskel.tables.session import Plan, open_session, trace
+from triskel.tables.requests import open_request
 from triskel.tables.sources import Tables
 
 Names = str | Sequence[str] | None
@@ -30,7 +28,7 @@ def fit(
     l2: float = 0.0,
     missing: str = "drop",
     iterations: int | None = None,
-    min_count: int = 10,
+    min_count: int | None = None,
     confidence: float = 0.95,
 ) -> Results:
     """Fit a regression to the joint table, and reveal only its table of coefficients.
@@ -52,6 +50,7 @@ def fit(
         missing: "drop" leaves out rows with a blank. "mean" fills in blank predictors.
         iterations: The Newton steps, all of which are taken: 10, or 14 for negative-binomial.
         min_count: A coefficient that rests on fewer rows is withheld on shares. 0 turns that off.
+            By default it is the owners' own threshold, or else 10.
         confidence: The level of the intervals.
 
     Warns:
@@ -68,12 +67,10 @@ def fit(
         l2=l2,
         missing=missing,
         iterations=iterations,
-        min_count=min_count,
     )
     confidence = check_confidence(confidence)
-    with open_session(tables, to) as session:
-        plan = Regression(session, options)
-        return plan.results(_run(plan), confidence)
+    with open_request(FIT, tables, stated(options), to=to, min_count=min_count) as job:
+        return job.plan.results(job.run(), confidence)
 
 
 def survival(
@@ -84,7 +81,7 @@ def survival(
     by: Names = None,
     to: Names = None,
     times: Sequence[float] | None = None,
-    min_count: int = 10,
+    min_count: int | None = None,
     confidence: float = 0.95,
 ) -> Curves:
     """Kaplan-Meier curves of the joint table, and the log-rank test between its groups.
@@ -96,16 +93,11 @@ def survival(
         by: A column or a condition that splits the rows into groups, or a list of them.
         to: The host that learns the result, or a list. With one owner, it may be left out.
         times: When to show the curves. By default, up to 20 round times that span the follow-up.
-        min_count: No figure, and no change between two times, rests on fewer rows.
+        min_count: No figure, and no change between two times, rests on fewer rows. By default it
+            is the owners' own threshold, or else 10.
         confidence: The level of the intervals.
     """
-    options = SurvivalOptions(duration, event, by=by, times=times, min_count=min_count)  # type: ignore[arg-type]
+    options = SurvivalOptions(duration, event, by=by, times=times)  # type: ignore[arg-type]
     confidence = check_confidence(confidence)
-    with open_session(tables, to) as session:
-        plan = Survival(session, options)
-        return plan.curves(_run(plan), confidence)
-
-
-def _run(plan: Plan) -> Mapping[str, Any]:
-    plan.session.check_receives(graph := trace(plan))
-    return plan.session.runtime.evaluate_computation(graph)
+    with open_request(SURVIVAL, tables, stated(options), to=to, min_count=min_count) as job:
+        return job.plan.curves(job.run(), confidence)

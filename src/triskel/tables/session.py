@@ -17,7 +17,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 import triskel as tk
+from triskel.cluster import plain
 from triskel.cluster.client import WorkerRuntime
+from triskel.cluster.request import File, Request
 from triskel.errors import ArgumentError, ArgumentTypeError, MissingKeyError, RefusedError
 from triskel.files.cells import Vector
 from triskel.files.frames import is_frame, pack, unpack
@@ -49,6 +51,8 @@ class Session:
         recipient: Its placement.
         root: In a local run, the folder that serves all hosts.
         select: If set, it gives the `Selected` rows to work on, in place of `tables`.
+        request: What is asked, if the session was made from a request.
+        described: What owners have told of the files that the program reads.
     """
 
     def __init__(
@@ -63,6 +67,8 @@ class Session:
         self.recipients, self.to = tuple(recipients), recipients[0]
         self.recipient = tk.host_placement(self.to)
         self.select: Callable[[Session], Any] | None = getattr(tables, "_select", None)
+        self.request: Request | None = None
+        self.described: dict[File, dict[str, Any]] = {}
         self.seat(players)
         self.begin()
 
@@ -82,10 +88,22 @@ class Session:
             return PurePath(path).as_posix()
         return _real(path).relative_to(self.root).as_posix()
 
+    def path(self, key: str | None) -> FilePath | None:
+        """The inverse of `key`."""
+        return key if key is None or self.root is None else self.root / key
+
+    def describe(self, owner: str, key: str) -> dict[str, Any]:
+        """What the request says of a file, or else its owner's worker, which is asked only once."""
+        if (file := File(owner, key)) not in self.described:
+            stated = dict(self.request.descriptions if self.request else ())
+            told = stated[file] if file in stated else self.runtime.describe(owner, key)
+            self.described[file] = plain.loads(plain.dumps(told))
+        return self.described[file]
+
     def source(self, owner: str, path: FilePath) -> Source:
-        """Ask an owner's worker to describe one of its tables."""
+        """One of an owner's tables, as it is described."""
         key = self.key(path)
-        return Source(owner, key, *hear(self.runtime.describe(owner, key), owner, key))
+        return Source(owner, key, *hear(self.describe(owner, key), owner, key))
 
     @cached_property
     def sources(self) -> list[Source]:

@@ -1,0 +1,94 @@
+"""Builds a request's program again for a worker, in a child process.
+
+A request comes from anybody, and building it runs parsers and planners that a worker does not
+otherwise load. The child gets the request and nothing else, and has limits on time and memory.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import resource
+import subprocess
+import sys
+import warnings
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from triskel.cluster.account import Account
+    from triskel.tables.requests import Method
+
+CPU_SECONDS, WALL_SECONDS = 120, 600
+MEMORY = 4 << 30
+
+log = logging.getLogger("triskel.worker")
+
+
+def methods() -> dict[str, Method]:
+    from triskel.learn._methods import DESCRIBE, PREDICT, TRAIN
+    from triskel.sql._method import QUERY
+    from triskel.stats._requests import FIT, SURVIVAL
+
+    return {x.name: x for x in (QUERY, DESCRIBE, FIT, SURVIVAL, TRAIN, PREDICT)}
+
+
+def account_of(data: bytes) -> Account:
+    """Build an encoded request in this process."""
+    from triskel.cluster.request import Request
+    from triskel.errors import FormatError
+    from triskel.tables.accounts import account
+    from triskel.tables.requests import build
+
+    request = Request.decode(data)
+    if (method := methods().get(request.method)) is None:
+        raise FormatError("The request names no method of this release.")
+    job = build(request, method)
+    # Standing rules read the request, so it may say nothing that its program ignores.
+    if job.request.encode() != request.encode():
+        raise FormatError("The request is not as a table command would write it.")
+    return account(job, method)
+
+
+def rebuild(data: bytes) -> Account | str:
+    """`account_of` in a child, as a worker's `Rebuild`."""
+    from triskel.cluster import plain
+    from triskel.cluster.account import Account
+    from triskel.cluster.text import printable
+
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, str(CPU_SECONDS), str(MEMORY)],
+            input=data,
+            capture_output=True,
+            timeout=WALL_SECONDS,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
+    if child.returncode == 0:
+        return plain.from_plain(Account, plain.loads(child.stdout))
+    *_, last = ["no message", *child.stderr.decode(errors="replace").splitlines()]
+    log.warning("A request cannot be built (status %d): %s", child.returncode, printable(last, 500))
+    if child.returncode < 0 or "MemoryError" in last:
+        return "building it takes too much time or memory"
+    return "no program can be built from it"
+
+
+def _main(seconds: int, memory: int) -> None:
+    for kind, most in (
+        (resource.RLIMIT_CPU, seconds),
+        (resource.RLIMIT_DATA, memory),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        hard = resource.getrlimit(kind)[1]
+        soft = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        resource.setrlimit(kind, (soft, hard))
+    from triskel.cluster import plain
+
+    warnings.simplefilter("ignore")
+    sys.stdout.buffer.write(plain.dumps(account_of(sys.stdin.buffer.read())))
+
+
+if __name__ == "__main__":
+    _main(*map(int, sys.argv[1:]))

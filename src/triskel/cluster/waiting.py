@@ -1,0 +1,58 @@
+"""A client that waits while operators decide on a program that their workers hold."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from triskel.cluster.policy import ABSENT, WAITING
+from triskel.cluster.text import listed
+from triskel.errors import HeldError, PeerError, RefusedError
+
+log = logging.getLogger("triskel")
+
+T = TypeVar("T")
+_LONGEST_PAUSE = 5.0
+
+
+def patiently(
+    submit: Callable[[], T], standing: Callable[[str], str], hosts: Sequence[str], seconds: float
+) -> T:
+    """Submit a program, and again once no worker holds it, for up to so many seconds.
+
+    In between it only asks how the program stands. Submitting it would fill the audit logs, and
+    would put back a program that an operator had discarded.
+    """
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return submit()
+        except HeldError as error:
+            if time.monotonic() >= deadline:
+                raise
+            log.warning("%s", error)
+            if not _await_approval(standing, hosts, deadline):
+                raise
+
+
+def _await_approval(standing: Callable[[str], str], hosts: Sequence[str], deadline: float) -> bool:
+    holding, pause = [host for host in hosts if standing(host) == WAITING], 0.1
+    told: list[str] = []
+    while True:
+        if holding and holding != told:
+            log.warning("Waiting for %s to approve it.", listed(told := holding))
+        time.sleep(max(0.0, min(pause, deadline - time.monotonic())))
+        holding = [host for host in holding if _still_holds(standing, host)]
+        if not holding or time.monotonic() >= deadline:
+            return not holding
+        pause = min(1.5 * pause, _LONGEST_PAUSE)
+
+
+def _still_holds(standing: Callable[[str], str], host: str) -> bool:
+    try:
+        answer = standing(host)
+    except PeerError:
+        return True  # A worker that is restarted keeps what it holds.
+    if answer == ABSENT:
+        raise RefusedError(f"The operator of {host} has discarded the program. Ask them why.")
+    return answer == WAITING

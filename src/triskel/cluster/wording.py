@@ -1,0 +1,135 @@
+"""A verified request in plain words, for the review and the audit. Both work from its summary.
+
+A client chooses the note, the SQL, the formula and other owners' names for files and columns. So
+each of those stands either between quotes, or in lines of its own behind a bar. This module breaks
+the lines itself, since a terminal's wrapping would let such text start one.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.cells import chop_cells
+
+from triskel.cluster.account import ROLES
+from triskel.cluster.config import Roster
+from triskel.cluster.text import listed, quoted
+from triskel.display import plain
+
+Summary = Mapping[str, Any]
+#: A label, and a paragraph.
+Row = tuple[str, str]
+
+
+class Theirs(str):
+    """A client's own text."""
+
+
+_BAR = "| "
+_LABEL = 15
+#: The options that change what is learned, or are a client's own text.
+_OPTIONS = {
+    "formula": "",
+    "duration": "time: ",
+    "event": "event: ",
+    "offset": "offset: ",
+    "weights": "weights: ",
+}
+
+
+def lines(rows: Iterable[Row], width: int) -> Iterator[str]:
+    """Rows as lines of at most `width` cells. Only a label ever stands in the margin."""
+    room, last = max(width - _LABEL - 1, 20), ""
+    for label, text in rows:
+        label, last = "" if label == last else label, label
+        bar = _BAR * isinstance(text, Theirs)
+        paragraphs = text.expandtabs(2).split("\n") if bar else [text]
+        for paragraph in filter(str.strip, paragraphs):
+            # A line that goes on is indented, or the rest of a SQL comment would look like code.
+            more = "... " if bar and len(paragraphs) > 1 else "" if bar else "  "
+            pieces = textwrap.wrap(plain(paragraph), room - len(bar), subsequent_indent=more)
+            for line in (x for piece in pieces for x in chop_cells(piece, room - len(bar))):
+                yield f"{label:{_LABEL}}{bar}{line}"
+                label = ""
+
+
+def headline(asked: Summary) -> str:
+    """One line, for a list."""
+    return f"{asked['method']}: {asked['question']}"
+
+
+def question(asked: Summary) -> Iterator[Row]:
+    """Why the client asks, and what."""
+    yield "Why", Theirs(asked["note"]) if asked["note"].strip() else "No reason was given."
+    yield "Question", _sentence(asked["question"])
+    options = asked["options"]
+    for name, prefix in _OPTIONS.items():
+        if options.get(name):
+            yield "Question", Theirs(prefix + options[name])
+    if asked["method"] == "survival":
+        yield from (("Question", Theirs(f"by: {text}")) for text in options["by"])
+    if asked["sql"] is not None:
+        label = "Question" if asked["method"] == "query" else "Rows"
+        if label == "Rows":
+            yield label, "Those that meet:" if asked["condition"] else "Those of this query:"
+        yield label, Theirs(asked["sql"])
+    for name, files in asked["tables"].items():
+        named = f"{quoted([name])} is " * (asked["sql"] is not None and not asked["condition"])
+        if files:
+            yield "Tables", named + listed(map(_file, files))
+
+
+def columns(asked: Summary, party: str) -> Iterator[Row]:
+    """Which of a party's columns are used, and how."""
+    files: dict[str, dict[tuple[str, ...], list[str]]] = {
+        file["key"]: {} for x in asked["tables"].values() for file in x if file["owner"] == party
+    }
+    for use in asked["uses"]:
+        files[use["key"]].setdefault(tuple(use["roles"]), []).append(use["column"])
+    for key, alike in files.items():
+        yield "Your data", f"Of {key!r}, " + ("only these columns:" if alike else "no column.")
+        for roles in sorted(alike, key=lambda roles: list(ROLES).index(roles[0])):
+            names = ", ".join(map(repr, alike[roles]))
+            yield "Your data", f"- {names}: {'; '.join(ROLES[role] for role in roles)}"
+    if (model := asked["model"]) and model["owner"] == party:
+        yield "Your data", f"Your model {model['key']!r}. Enough scores can give it away."
+    elif not files:
+        yield "Your data", "None of your tables is read."
+
+
+def protection(asked: Summary) -> Iterator[Row]:
+    yield "Threshold", asked["threshold"]
+    if asked["epsilon"] is not None:
+        yield "Noise", f"Every figure is noisy. Each run spends epsilon {asked['epsilon']:g}."
+
+
+def learners(asked: Summary, party: str, roster: Roster) -> Iterator[Row]:
+    """Who learns what."""
+    recipients, players = asked["recipients"], asked["players"]
+    yield "Who learns", f"{_with_verb(recipients, party, 'learn')} {asked['result']}."
+    clients = [name for name, x in roster.clients.items() if set(x.receive) & set(recipients)]
+    if asked["out"]:
+        yield "Who learns", f"It is written to {quoted([asked['out']])}, over anything there."
+    if clients and not asked["out"]:
+        yield "Who learns", f"By your cluster file, that goes on to the client {listed(clients)}."
+    yield from (("Who learns", sentence) for sentence in asked["besides"])
+    yield (
+        "Who computes",
+        f"{_with_verb(players, party, 'hold')} secret shares. One alone can read nothing in them; "
+        "any two together could read all that is used.",
+    )
+
+
+def _with_verb(hosts: Sequence[str], party: str, verb: str) -> str:
+    names = [f"{host} (you)" if host == party else host for host in hosts]
+    return f"{listed(names)} {verb}{'s' * (len(names) == 1)}"
+
+
+def _file(file: Mapping[str, str]) -> str:
+    return f"{file['owner']}'s {quoted([file['key']])}"
+
+
+def _sentence(phrase: str) -> str:
+    return f"{phrase[:1].upper()}{phrase[1:]}."

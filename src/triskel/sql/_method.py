@@ -1,0 +1,29 @@
+"""`query`, as a method of requests."""
+
+from triskel.cluster.request import Request
+from triskel.cluster.text import quoted
+from triskel.errors import ArgumentError
+from triskel.sql.answering import Answering, check_options
+from triskel.tables.accounts import Telling, people
+from triskel.tables.requests import Method
+from triskel.tables.session import Session
+
+
+def _plan(session: Session, request: Request) -> Answering:
+    if request.query is None:
+        raise ArgumentError("A query needs its SQL.")
+    check_options(request.min_count, request.out)
+    return Answering(session, request.min_count, session.path(request.out))
+
+
+def _tell(plan: Answering, request: Request) -> Telling:
+    if request.min_count > 1:
+        threshold = f"A row of the result is withheld if it rests on fewer than {people(request)}."
+    else:
+        threshold = "NONE. A row of the result may be one person's record."
+    return Telling(
+        "a SQL query", f"the query's result, with the columns {quoted(plan.names)}", threshold
+    )
+
+
+QUERY = Method("query", _plan, _tell)

@@ -1,0 +1,78 @@
+"""`fit` and `survival`, as methods of requests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from triskel.cluster.request import Request
+from triskel.cluster.text import quoted
+from triskel.display import counted
+from triskel.stats._options import FitOptions, SurvivalOptions
+from triskel.stats._regression import Regression
+from triskel.stats._survival import Survival
+from triskel.stats._syntax import Expr
+from triskel.tables.accounts import Telling, people
+from triskel.tables.requests import Method
+
+_FAMILIES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson", "cox": "Cox"}
+
+
+def stated(options: FitOptions | SurvivalOptions) -> dict[str, Any]:
+    """The options as a request has them. Its threshold stands apart."""
+    return {name: value for name, value in asdict(options).items() if name != "min_count"}
+
+
+def _columns(exprs: Iterable[Expr | None]) -> list[str]:
+    return [name for expr in exprs if expr for name in expr.columns]
+
+
+def _tell_fit(plan: Regression, request: Request) -> Telling:
+    factors = [factor.expr for term in plan._terms for factor in term]
+    if request.min_count > 1:
+        threshold = f"A coefficient is withheld if it rests on fewer than {people(request)}."
+    else:
+        threshold = "NONE. A coefficient may give away one person's outcome."
+    return Telling(
+        f"a {_FAMILIES.get(plan.family, plan.family)} regression",
+        f"{counted(len(plan.names), 'coefficient')} with their errors, how well the model fits, "
+        "the number of rows used, and which categories occur",
+        threshold,
+        {
+            "outcome": _columns([plan._outcome, plan._time]),
+            "input": _columns([*factors, plan._offset, plan._weights]),
+            "partition": [*plan._strata, *filter(None, [plan._cluster])],
+        },
+    )
+
+
+def _tell_survival(plan: Survival, request: Request) -> Telling:
+    by = _columns(factor.expr for factor in plan._by)
+    if request.min_count > 1:
+        threshold = (
+            f"No point of a curve, and no step between two, rests on fewer than {people(request)}."
+        )
+    else:
+        threshold = "NONE. A step of a curve may be one person's event."
+    return Telling(
+        "survival curves" + f", for each group of {quoted(dict.fromkeys(by))}" * bool(by),
+        f"{counted(len(plan.groups), 'Kaplan-Meier curve')} with numbers at risk, events and "
+        "medians" + ", and the log-rank test" * bool(by),
+        threshold,
+        {"outcome": _columns([plan._time, plan._event]), "group": by},
+    )
+
+
+FIT = Method(
+    "fit",
+    lambda session, x: Regression(session, FitOptions(**x.options, min_count=x.min_count)),
+    _tell_fit,
+    lambda **options: stated(FitOptions(**options)),
+)
+SURVIVAL = Method(
+    "survival",
+    lambda session, x: Survival(session, SurvivalOptions(**x.options, min_count=x.min_count)),
+    _tell_survival,
+    lambda **options: stated(SurvivalOptions(**options)),
+)
