@@ -1,7 +1,9 @@
 """Workers that start late, stop, die, freeze or are cut off."""
 
 import functools
+import itertools
 import random
+import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +12,7 @@ import pytest
 from cluster.programs import ARGUMENTS, PRODUCTS, overlap, pondering, product, run, stock
 from soak_deployment import PARTIES, wait_for
 
-from triskel.errors import PeerError, RefusedError, TriskelError
+from triskel.errors import PeerError, TriskelError
 
 ENDINGS = ("succeeded", "failed", "refused")
 
@@ -25,7 +27,7 @@ def test_workers_start_in_any_order_each_with_only_its_own_file(deploy):
         assert early.result() == -9.5
 
 
-def test_a_busy_party_is_waited_for_and_one_whose_data_goes_astray_is_not(deploy):
+def test_a_busy_party_is_waited_for(deploy):
     site = deploy(timeout=1.5).start()
     site.approve(product, ARGUMENTS)
     # The last three frames are for the heartbeats' thread. The one before is the party's own.
@@ -33,9 +35,6 @@ def test_a_busy_party_is_waited_for_and_one_whose_data_goes_astray_is_not(deploy
     site.sabotage("lab", "dawdle", at=last, seconds=3)
     assert run(site.client()) == PRODUCTS
     assert site.struck("lab")
-    site.sabotage("lab", "sever", at=last)
-    with pytest.raises(PeerError, match="to lab: its heartbeats arrive, but its data does not"):
-        run(site.client())
 
 
 def survive(site, victim, kind, at):
@@ -97,21 +96,52 @@ def test_sigterm_ends_the_run_and_the_worker(site):
     assert site.audit("lab")[-1]["event"] == "failed"
 
 
-def test_a_run_past_the_limit_is_refused_and_a_cancelled_one_frees_its_place(deploy):
+def test_a_run_past_the_limit_waits_until_a_cancelled_one_frees_its_place(deploy, caplog):
     site, endless = deploy(runs=1).start(), pondering(10**9)
     site.approve(endless, ARGUMENTS)
     site.approve(product, ARGUMENTS)
 
-    def crowd_and_cancel(*_):
-        with pytest.raises(RefusedError, match="limit of 1 runs"):
-            run(site.client())
-        signal.raise_signal(signal.SIGINT)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = functools.cache(lambda: pool.submit(run, site.client()))
 
-    with pytest.raises(KeyboardInterrupt):
-        site.client().evaluate_computation(endless, ARGUMENTS, progress=crowd_and_cancel)
+        def crowd_and_cancel(*_):
+            if not waiting().done() and "Waiting for clinic" in caplog.text:
+                signal.raise_signal(signal.SIGINT)
+
+        with pytest.raises(KeyboardInterrupt):
+            site.client().evaluate_computation(endless, ARGUMENTS, progress=crowd_and_cancel)
+        assert waiting().result() == PRODUCTS
     wait_for(site.idle)
     for party in PARTIES:
-        assert "analyst called the run off" in site.audit(party)[-1]["reason"]
+        assert any("analyst called the run off" in x.get("reason", "") for x in site.audit(party))
+
+
+def test_ten_clients_at_once_queue_for_two_places(deploy):
+    site = deploy(runs=2).start()
+    site.approve(product, ARGUMENTS)
+    with ThreadPoolExecutor(10) as pool:
+        assert list(pool.map(run, [site.client() for _ in range(10)])) == [PRODUCTS] * 10
+    steps = {"started": 1, "succeeded": -1}
+    assert max(itertools.accumulate(steps.get(x["event"], 0) for x in site.audit("lab"))) <= 2
+
+
+def test_a_client_that_stands_still_is_told_so(deploy):
+    site, endless = deploy(timeout=1).start(), pondering(10**9)
+    site.approve(endless, ARGUMENTS)
+    nap = functools.cache(lambda: wait_for(site.idle))
+    with pytest.raises(PeerError, match=r"This client stood still for \d+ s, past the `timeout`"):
+        site.client().evaluate_computation(endless, ARGUMENTS, progress=lambda *_: nap())
+
+
+def test_a_worker_with_no_memory_to_spare_refuses_a_run_and_serves_the_next(site):
+    lab = site.processes["lab"]
+    # With none at all, it cannot even say so.
+    for spare, words in (0, "lab"), (4 << 20, "lab is out of memory"), (20 << 20, "out of memory"):
+        lab.rlimit(resource.RLIMIT_AS, (lab.memory_info().vms + spare, resource.RLIM_INFINITY))
+        with pytest.raises(TriskelError, match=words):
+            run(site.client())
+    lab.rlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    site.approve(product, ARGUMENTS)
     assert run(site.client()) == PRODUCTS
 
 

@@ -51,7 +51,7 @@ def drive(links, party):
 
 
 def test_links_are_tls_1_3(links):
-    assert links["a"]["b"].wire._socket.version() == "TLSv1.3"
+    assert links["a"]["b"].wire.socket.version() == "TLSv1.3"
 
 
 @pytest.mark.parametrize("size", [0, 1, SMALL, SMALL + 1, 40_000])
@@ -68,12 +68,12 @@ def test_tls_keeps_back_no_frame_that_poll_would_miss(links, size):
         while found is None:
             assert receiver.readable(30_000)
             found = receiver.receive(buffer)
-        assert found == tag and not receiver._socket.pending()
+        assert found == tag and not receiver.socket.pending()
 
 
 def test_no_session_can_be_resumed_and_no_key_is_logged(request, tmp_path, monkeypatch):
     monkeypatch.setenv("SSLKEYLOGFILE", str(tmp_path / "keys"))
-    link = request.getfixturevalue("links")["a"]["b"].wire._socket
+    link = request.getfixturevalue("links")["a"]["b"].wire.socket
     assert not link.session.has_ticket and not (tmp_path / "keys").exists()
 
 
@@ -155,7 +155,7 @@ def test_notices_are_not_payload(links):
     ],
 )
 def test_a_header_alone_gets_a_wrong_frame_refused(links, step, length, tag, complaint):
-    links["b"]["a"].wire._socket.write(HEADER.pack(length, tag))
+    links["b"]["a"].wire.socket.write(HEADER.pack(length, tag))
     with pytest.raises(LinkError, match=f"^b: .*{complaint}"):
         driver(links, "a").run(x for x in [step])
 
@@ -177,7 +177,7 @@ def test_data_that_was_sent_and_never_comes_is_a_lost_link(links):
     ],
 )
 def test_bad_control_messages_are_refused(links, sent, complaint):
-    links["b"]["a"].wire._socket.write(sent)
+    links["b"]["a"].wire.socket.write(sent)
     with pytest.raises(LinkError, match=complaint), contextlib.closing(links["a"]["b"]) as channel:
         while channel.wire.readable(10_000):
             channel.read()

@@ -11,6 +11,7 @@ import json
 import os
 import signal
 import socket
+import ssl
 import sys
 import threading
 import time
@@ -66,11 +67,16 @@ class Saboteur:
 
     def sever(self, wire):
         """Leave a connection open, but let nothing pass in either direction."""
-        if wire._socket.fileno() >= 0:
+        if wire.socket.fileno() >= 0:
             near, far = socket.socketpair()
-            near.setblocking(False)
             self.kept += [os.dup(wire.fd), far]
             os.dup2(near.fileno(), wire.fd)
+            wire._read, wire._write = nothing, len
+            wrap(wire, "cut", before=far.close)
+
+
+def nothing(*_):
+    raise ssl.SSLWantReadError
 
 
 def wrap(owner, name, before=None, after=None):
@@ -91,12 +97,13 @@ def install_hooks():
     saboteur = Saboteur()
 
     def opened(_, wire, *__):
+        saboteur.wires -= {older for older in saboteur.wires if older.socket is wire.socket}
         saboteur.wires.add(wire)
         if saboteur.severed and wire.peer != "analyst":
             saboteur.sever(wire)
 
     def posted(channel, kind, *_):
-        if kind not in ("beat", "progress", "failed"):
+        if kind not in ("beat", "progress", "failed", "bye"):
             saboteur.frame(channel.wire)
 
     def filled(full, _, buffer):

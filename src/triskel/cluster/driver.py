@@ -97,8 +97,8 @@ class Driver:
             poller.register(fd, mask)
         overdue = 0
         while not (ready := poller.poll(self._patience)):
-            late = [wire.peer for wire in reading if self.promised[wire.peer] > wire.received]
+            late = [wire for wire in reading if self.promised[wire.peer] > wire.received]
             overdue = overdue + 1 if late else 0
             if overdue >= BEATS:
-                raise LinkError(late[0], "its heartbeats arrive, but its data does not")
+                late[0].doubt("its heartbeats arrive, but its data does not")
         return dict(ready)

@@ -1,6 +1,5 @@
 """One thread's control channels, kept alive and watched by heartbeats."""
 
-import contextlib
 import math
 import os
 import select
@@ -61,14 +60,25 @@ class EventLoop:
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._closed = False
+        #: When the loop last turned, and what to say of a pause that the peers took for our end.
+        self._turned = time.time()
+        self._pause: tuple[float, str] = (-math.inf, "")
         self._bell, self._button = os.pipe()
 
     def add(self, channel: Channel) -> None:
         self._lines[channel.wire.peer] = _Line(channel)
 
     def drop(self, peer: str) -> None:
+        """Close a channel. The goodbye tells the peer that this is no break to be mended."""
+        self.send(peer, "bye")
         if line := self._lines.pop(peer, None):
             line.channel.close()
+
+    @property
+    def pause(self) -> str:
+        """If this process has just stood still for so long that its peers gave up, those words."""
+        until, words = self._pause
+        return words if time.monotonic() < until else ""
 
     def send(
         self, peer: str, kind: str, attachments: Sequence[Any] = (), /, **fields: object
@@ -96,8 +106,7 @@ class EventLoop:
             except BaseException as error:
                 self.deliver(Done(label, error=error))
 
-        self._threads.append(threading.Thread(target=work, daemon=True))
-        self._threads[-1].start()
+        self._threads.append(start(work))
 
     def next(self, deadline: float = math.inf) -> Event | None:
         """Return the next event, or None at `deadline`."""
@@ -108,24 +117,25 @@ class EventLoop:
         return self._events.popleft()
 
     def close(self, linger: float = 0.0) -> None:
-        """Close every channel, after up to `linger` seconds for the peers to read and hang up."""
-        with self._lock:
-            self._closed = True
-            os.close(self._bell)
-            os.close(self._button)
-        for event in (*self._events, *self._inbox):
-            _discard(event)
-        self._events.clear()
-        self._inbox.clear()
+        """Close every channel, after up to `linger` seconds for the peers to answer our goodbye.
+
+        Until they do, our last words may still have to be sent again.
+        """
         deadline = time.monotonic() + linger
         try:
-            for line in self._lines.values():
-                with contextlib.suppress(LinkError):
-                    line.channel.flush_by(deadline)
-                line.channel.wire.hang_up()
-            for line in self._lines.values():
-                line.channel.wire.drain(deadline)
+            for peer in self._lines if linger else ():
+                self.send(peer, "bye")
+            while self._lines and time.monotonic() < deadline:
+                self._turn(deadline)
         finally:
+            with self._lock:
+                self._closed = True
+                os.close(self._bell)
+                os.close(self._button)
+            for event in (*self._events, *self._inbox):
+                _discard(event)
+            self._events.clear()
+            self._inbox.clear()
             for peer in list(self._lines):
                 self.drop(peer)
 
@@ -142,6 +152,11 @@ class EventLoop:
             poller.register(wire.fd, select.POLLIN | (select.POLLOUT if wire.unsent else 0))
         wait = min(deadline, self._next_beat) - time.monotonic()
         ready = dict(poller.poll(max(wait, 0) * 1000))
+        # Unlike the monotonic clock, this one goes on while a laptop sleeps.
+        still, self._turned = time.time() - self._turned, time.time()
+        if still > self._timeout:
+            words = f"stood still for {still:.0f} s, past the `timeout` of {self._timeout:g} s"
+            self._pause = time.monotonic() + 2 * self._timeout, words
         for line in list(self._lines.values()):
             if line.channel.wire.fd in ready:
                 self._serve(line.channel)
@@ -157,6 +172,8 @@ class EventLoop:
             for _ in range(_BATCH):
                 if (message := channel.read()) is None:
                     break
+                if message.kind == "bye":
+                    raise LinkError(message.sender, "the connection closed")
                 self._events.append(message)
         except LinkError as error:
             self._lose(error)
@@ -169,13 +186,23 @@ class EventLoop:
             line.silent_beats = line.silent_beats + 1 if wire.received == line.heard else 0
             line.heard = wire.received
             if line.silent_beats >= BEATS:
-                self._lose(LinkError(peer, f"no heartbeat for {self._timeout:g} s"))
+                self._lose(wire.fault or LinkError(peer, f"no heartbeat for {self._timeout:g} s"))
             elif not wire.unsent:
                 self.send(peer, "beat", **self.beat_fields(peer))
 
     def _lose(self, error: LinkError) -> None:
         self.drop(error.peer)
         self._events.append(error)
+
+
+def start(function: Callable[..., object], *args: object) -> threading.Thread:
+    """Call a function in a new thread. With no room for one, raise a `MemoryError`."""
+    thread = threading.Thread(target=function, args=args, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        raise MemoryError(str(error)) from None
+    return thread
 
 
 def _flush(channel: Channel) -> None:

@@ -55,6 +55,14 @@ def from_worker(message: Message, *, local: bool) -> TriskelError:
     return kind(reason if local else f"{message.sender} reports: {printable(reason)}")
 
 
+def out_of_memory(host: str) -> RefusedError:
+    """Return the refusal of a worker that has no room even to begin a run."""
+    return RefusedError(
+        f"{host} is out of memory. Try again when its other runs have ended, or have its operator "
+        "give the worker more."
+    )
+
+
 def unreachable(error: LinkError) -> TriskelError:
     """Return the error for a client whose link to a worker failed."""
     if isinstance(error, Refusal):

@@ -12,7 +12,7 @@ import ssl
 import struct
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import numpy as np
 
@@ -24,7 +24,7 @@ SMALL = RECORD - HEADER.size
 #: Bytes moved in one direction before the other directions and sockets get their turn.
 BURST = 1 << 20
 
-_BLOCKED = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
+BLOCKED = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CORK = getattr(socket, "TCP_CORK", None)
 
 
@@ -41,10 +41,11 @@ class LinkError(Exception):
 class Wire:
     """One authenticated connection to `peer`. One thread at a time uses it, `cut` aside."""
 
-    def __init__(self, peer: str, sock: ssl.SSLSocket) -> None:
+    def __init__(self, peer: str, sock: ssl.SSLSocket, *, fd: int | None = None) -> None:
         sock.setblocking(False)
         self.peer = peer
-        self.fd = sock.fileno()
+        #: What to poll before reading or writing.
+        self.fd = sock.fileno() if fd is None else fd
         #: Bytes handed to the network and taken from it, headers included.
         self.sent = 0
         self.received = 0
@@ -53,9 +54,12 @@ class Wire:
         poller.register(self.fd, select.POLLIN)
         #: Sleeps for up to so many milliseconds, and returns whether bytes have come.
         self.readable = poller.poll
-        self._socket = sock
+        self.socket = sock
         # Unlike `recv` and `send`, these can never fall back to plain TCP.
-        self._read, self._write = sock.read, sock.write
+        self._read: Callable[[int, memoryview], int] = sock.read  # type: ignore[assignment]
+        self._write: Callable[[bytes | memoryview], int] = sock.write
+        #: Why the wire is down, while another connection is being made for it.
+        self.fault: LinkError | None = None
         self._header = memoryview(bytearray(HEADER.size))
         self._filled = 0
         self._tag: int | None = None
@@ -76,7 +80,7 @@ class Wire:
         record = HEADER.pack(size, tag) + payload
         try:
             count = self._write(record)
-        except _BLOCKED:
+        except BLOCKED:
             count = 0
         except OSError as error:
             raise self._broken(error) from error
@@ -90,11 +94,11 @@ class Wire:
         """Send queued frames, and return whether all have gone."""
         unsent, write = self.unsent, self._write
         # Corked, the kernel sends several records in one segment and wakes the peer less often.
-        cork = _CORK if len(unsent) > 1 or (unsent and len(unsent[0]) > RECORD) else None
+        cork = len(unsent) > 1 or (unsent and len(unsent[0]) > RECORD)
         stop = self.sent + BURST
         try:
             if cork:
-                self._socket.setsockopt(socket.IPPROTO_TCP, cork, 1)
+                self._cork(True)
             try:
                 while unsent and self.sent < stop:
                     piece = unsent[0]
@@ -104,10 +108,10 @@ class Wire:
                         unsent.popleft()
                     else:
                         unsent[0] = piece[count:]
-            except _BLOCKED:
+            except BLOCKED:
                 pass
             if cork:
-                self._socket.setsockopt(socket.IPPROTO_TCP, cork, 0)
+                self._cork(False)
         except OSError as error:
             raise self._broken(error) from error
         return not unsent
@@ -150,18 +154,22 @@ class Wire:
 
     def cut(self) -> None:
         """End the connection, from any thread. Whoever waits on it wakes."""
-        cut(self._socket)
+        cut(self.socket)
 
-    def hang_up(self) -> None:
-        """Tell the peer that nothing more will be sent."""
-        cut(self._socket, socket.SHUT_WR)
+    def doubt(self, reason: str) -> None:
+        """Give up on a connection that seems dead. A wire that can be mended makes another."""
+        raise LinkError(self.peer, reason)
 
-    def drain(self, deadline: float) -> None:
-        drain(self._socket, deadline)
+    def rest(self) -> None:
+        """Note that nothing more will pass."""
 
     def close(self) -> None:
         self.unsent.clear()
-        self._socket.close()
+        self.socket.close()
+
+    def _cork(self, on: bool) -> None:
+        if _CORK:
+            self.socket.setsockopt(socket.IPPROTO_TCP, _CORK, on)
 
     def _fill(self, buffer: memoryview) -> bool:
         """Read into `buffer`, and return whether it is full. If not, call again with it."""
@@ -169,11 +177,11 @@ class Wire:
         start = filled = self._filled
         try:
             while filled < size and filled - start < BURST:
-                count: int = read(RECORD, buffer[filled:])  # type: ignore[arg-type, assignment]
+                count = read(RECORD, buffer[filled:])
                 if not count:
                     raise LinkError(self.peer, "the connection closed")
                 filled += count
-        except _BLOCKED:
+        except BLOCKED:
             pass
         except OSError as error:
             raise self._broken(error) from error

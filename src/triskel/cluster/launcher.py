@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import struct
 import sys
 import threading
 import traceback
@@ -18,7 +19,7 @@ from triskel import kernels
 from triskel.cluster import values
 from triskel.cluster.local import roster_of
 from triskel.cluster.messages import Message
-from triskel.cluster.processes import ENDED, NEWS, READY
+from triskel.cluster.processes import ENDED, LENGTH, NEWS, READY
 from triskel.cluster.programs import Submitted
 from triskel.cluster.tls import Endpoint
 from triskel.cluster.worker import Worker
@@ -99,8 +100,8 @@ def _become_worker(
         threading.Thread(target=follow_launcher, daemon=True).start()
         worker = _set_up(lifeline)
         lifeline.sendall(NEWS.pack(READY, os.getpid()))
-        worker.serve(listener, stop=lifeline.fileno())
-    except (StopIteration, ConnectionError):
+        worker.serve([listener], stop=lifeline.fileno())
+    except (struct.error, ConnectionError):
         pass  # The parent has gone.
     except BaseException:
         traceback.print_exc()
@@ -109,11 +110,17 @@ def _become_worker(
 
 
 def _set_up(lifeline: socket.socket) -> Worker:
-    setup = next(msgpack.Unpacker(lifeline.makefile("rb", buffering=0), max_buffer_size=0))
+    with lifeline.makefile("rb") as parent:
+
+        def part() -> bytes:
+            return parent.read(*LENGTH.unpack(parent.read(LENGTH.size)))
+
+        setup, count = msgpack.unpackb(part())
+        buffers = [memoryview(part()) for _ in range(count)]
     if isinstance(source := setup["storage"], bytes):
         storage = open_storage(os.fsdecode(source))
     else:
-        storage = open_storage(values.unpack(Message("", "", {"values": source[0]}, source[1])))
+        storage = open_storage(values.unpack(Message("", "", {"values": source}, buffers)))
     endpoint = Endpoint.throwaway(setup["name"], roster_of(setup), setup["key"])
     return Worker(endpoint, storage, TrustInParent())
 

@@ -28,6 +28,8 @@ from triskel.storage.backends import FolderStorage, MemoryStorage, open_storage
 _LIMITS = Limits(timeout=60.0, runs=64, transfer_mib=1 << 24)
 
 Source = Mapping[str, object] | str | os.PathLike[str]
+#: A folder, or the layouts of a dictionary's values and their bytes.
+_Store = tuple[object, list[memoryview]]
 
 
 def local_cluster(
@@ -83,7 +85,7 @@ class LocalCluster(WorkerRuntime):
             raise
 
     def _set_up(
-        self, stores: Mapping[str, object], ports: dict[str, int], peer_ports: dict[str, int]
+        self, stores: Mapping[str, _Store], ports: dict[str, int], peer_ports: dict[str, int]
     ) -> Endpoint:
         parent = "parent" if "parent" not in ports else f"parent-{secrets.token_hex(8)}"
         expires = datetime.now(UTC) + timedelta(days=keys.MAX_DAYS)
@@ -92,8 +94,8 @@ class LocalCluster(WorkerRuntime):
         common = {"parent": parent, "members": members, "ports": peer_ports}
         self._processes.set_up(
             {
-                host: {**common, "name": host, "key": pairs[host][0], "storage": stores[host]}
-                for host in ports
+                host: ({**common, "name": host, "key": pairs[host][0], "storage": store}, arrays)
+                for host, (store, arrays) in stores.items()
             }
         )
         return Endpoint.throwaway(parent, roster_of({**common, "ports": ports}), pairs[parent][0])
@@ -145,11 +147,11 @@ def _check_names(names: Iterable[str], storage: Mapping[str, Source]) -> tuple[s
     return hosts
 
 
-def _describe(source: Source | None) -> object:
+def _describe(source: Source | None) -> _Store:
     """Return a host's storage in a form that can be sent to its worker."""
     storage = open_storage(source)
     if isinstance(storage, FolderStorage):
-        return os.fsencode(storage.root)
+        return os.fsencode(storage.root), []
     if isinstance(storage, MemoryStorage):
         return values.pack(storage.values)
     raise StorageError(

@@ -22,6 +22,8 @@ LOOPBACK = "127.0.0.1"
 #: What comes back on a lifeline: `READY` and a process id, or `ENDED` and an exit code.
 NEWS = struct.Struct("<ci")
 READY, ENDED = b"r", b"e"
+#: What stands before each part of a set-up message.
+LENGTH = struct.Struct("<Q")
 
 
 class Processes:
@@ -33,7 +35,9 @@ class Processes:
         self._owner = os.getpid()
         self._lifelines: dict[str, socket.socket] = {}
         # Idle BLAS threads spin, and would take the cores from the other workers.
-        threads = str(max(1, (os.cpu_count() or 1) // len(hosts)))
+        affinity = getattr(os, "sched_getaffinity", None)
+        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+        threads = str(max(1, cores // len(hosts)))
         with contextlib.ExitStack() as theirs:
             descriptors = []
             for host in hosts:
@@ -51,11 +55,14 @@ class Processes:
                 start_new_session=True,
             )
 
-    def set_up(self, setups: Mapping[str, object]) -> None:
-        """Send each worker its set-up message, and wait until all are ready."""
-        for host, setup in setups.items():
+    def set_up(self, setups: Mapping[str, tuple[object, Sequence[memoryview]]]) -> None:
+        """Send each worker its set-up message and its arrays, and wait until all are ready."""
+        for host, (setup, buffers) in setups.items():
             with contextlib.suppress(ConnectionError):
-                self._lifelines[host].sendall(msgpack.packb(setup))
+                # The arrays go as they are, since msgpack holds nothing of 4 GiB.
+                for part in (msgpack.packb([setup, len(buffers)]), *buffers):
+                    self._lifelines[host].sendall(LENGTH.pack(len(part)))
+                    self._lifelines[host].sendall(part)
         for host in setups:
             kind, self.pids[host] = self._news(host)
             if kind != READY:

@@ -1,7 +1,10 @@
 """A worker's side of one run.
 
     client                      worker                      other workers
-                  <- welcome, with a fresh nonce, and whether outputs are withheld
+                  <- welcome, with a fresh nonce, whether outputs are withheld, and whether
+                     there is a place for the run. If some worker has none:
+    leave, or queue ->
+                  <- placed
     run (graph, all nonces) ->
                   <- accepted, if it is approved
     start, arguments ->                     a data link and a pulse link to each
@@ -23,11 +26,12 @@ from typing import Any
 
 import numpy as np
 
-from triskel.cluster import failures, values
+from triskel.cluster import failures, lasting, values
 from triskel.cluster.driver import Driver
 from triskel.cluster.event_loop import LINGER, Done, EventLoop
 from triskel.cluster.frames import LinkError
 from triskel.cluster.messages import Channel, Message
+from triskel.cluster.places import Places
 from triskel.cluster.policy import Policy
 from triskel.cluster.programs import Submitted, names_at
 from triskel.cluster.text import listed, printable
@@ -64,8 +68,10 @@ class Session:
         storage: Storage,
         policy: Policy,
         runs: dict[str, "Session"],
+        places: Places,
         channel: Channel,
     ) -> None:
+        self._places = places
         self._storage, self._policy, self._runs = storage, policy, runs
         self._endpoint = endpoint
         self._name = endpoint.name
@@ -89,15 +95,18 @@ class Session:
     def serve(self) -> None:
         """Take the run to its end, whatever that is."""
         self._events.add(self._channel)
+        linger = self._limits.timeout
         try:
             self._conduct()
         except Exception as error:
+            linger = LINGER
             self._fail(error)
         finally:
             self._over = True
             self._runs.pop(self._run, None)
+            self._places.leave(self._placed)
             # The data links go last, so that the peers hear the reason before they feel the break.
-            self._events.close(LINGER)
+            self._events.close(linger)
             data = [link for (_, lane), link in self._links.items() if lane == "data"]
             for link in data:
                 link.wire.cut()
@@ -129,9 +138,18 @@ class Session:
         nonce = secrets.token_bytes(_NONCE_BYTES)
         self._channel.allowance = encoding.MAX_BYTES
         withholds = self._name not in self._rights.receive
-        self._endpoint.reply(self._channel, "welcome", nonce=nonce, withholds=withholds)
+        placed = self._places.take(self._placed)
+        self._endpoint.reply(
+            self._channel, "welcome", nonce=nonce, withholds=withholds, placed=placed
+        )
         # A client that only sends heartbeats may not hold a place for ever.
-        request = self._await("run", patience=100 * self._limits.timeout)
+        self._until(lambda: "run" in self._arrived, time.monotonic() + 100 * self._limits.timeout)
+        if not self._places.holds(self._placed):
+            raise RefusedError(
+                f"{self._name} is at its limit of {self._limits.runs} runs at once. "
+                "Try again later."
+            )
+        request = self._await("run", patience=0)
         program: Submitted = self._beside(self._admit, request, nonce)
         self._runs[self._run] = self
 
@@ -152,7 +170,7 @@ class Session:
         outputs = {} if withholds else outcome.outputs
         layouts, buffers = values.pack(outputs)
 
-        self._finished.add(self._name)
+        self._finish(self._name)
         for peer in self._peers:
             self._events.send(peer, "finished")
         self._until(lambda: self._settled)
@@ -166,6 +184,9 @@ class Session:
             self._beside(self._policy.explain, RangeError(texts), self._run)
             outcome.findings = ()
         self._report(outcome, layouts, buffers)
+
+    def _placed(self) -> None:
+        self._events.deliver(Done("placed"))
 
     def _admit(self, request: Message, nonce: bytes) -> Submitted:
         nonces = request.get("nonces", dict)
@@ -200,11 +221,13 @@ class Session:
             raise LinkError(missing[0], "it did not connect")
         wires = {peer: self._links[peer, "data"].wire for peer in self._peers}
         self._driver = Driver(wires, self._limits.timeout)
-        self._events.beat_fields = lambda peer: {"sent": wires[peer].sent} if peer in wires else {}
+        self._events.beat_fields = lambda peer: (
+            {"sent": wires[peer].sent, "down": bool(wires[peer].fault)} if peer in wires else {}
+        )
 
     def _call(self, peer: str, lane: str) -> Channel:
         fields = {"run": self._run, "digest": self._digest, "client": self._client, "lane": lane}
-        return self._endpoint.call(peer, "link", **fields)[0]
+        return lasting.call(self._endpoint, peer, "link", watched=lane == "data", **fields)[0]
 
     def _compute(self, program: Submitted, arguments: dict[str, Any]) -> Outcome:
         assert self._driver
@@ -244,6 +267,12 @@ class Session:
         )
         self._until(lambda: "gone" in self._arrived)
 
+    def _finish(self, party: str) -> None:
+        self._finished.add(party)
+        if self._name in self._finished:
+            for peer in self._finished - {self._name}:
+                self._links[peer, "data"].wire.rest()
+
     @property
     def _settled(self) -> bool:
         """Whether every party has succeeded. From then on, nobody can call the run off."""
@@ -280,6 +309,8 @@ class Session:
         value = done.result()
         if done.label == "progress":
             self._events.send(self._client, "progress", done=value[0], total=value[1])
+        elif done.label == "placed":
+            self._events.send(self._client, "placed")
         elif isinstance(done.label, tuple):
             peer, lane = done.label
             if self._links.setdefault((peer, lane), value) is not value:
@@ -302,6 +333,8 @@ class Session:
         if message.kind == "cancel":
             if self._name not in self._finished:
                 raise Relayed(f"{self._client} called the run off: {_reason(message)}")
+        elif message.kind in ("leave", "queue") and self._due == ["run"]:
+            getattr(self._places, message.kind)(self._placed)
         elif self._due and message.kind == self._due[0]:
             self._arrived[self._due.pop(0)] = message
         elif message.kind != "beat":
@@ -309,7 +342,7 @@ class Session:
 
     def _on_peer(self, message: Message) -> None:
         if message.kind == "finished":
-            self._finished.add(message.sender)
+            self._finish(message.sender)
         elif message.kind == "failed":
             if not self._settled:
                 raise Relayed(f"{message.sender} reports: {_reason(message)}")
@@ -317,6 +350,9 @@ class Session:
             raise message.malformed()
         elif self._driver and "sent" in message.fields:
             self._driver.promised[message.sender] = message.get("sent", int)
+            # A break that only the end which answered has seen.
+            if message.get("down", bool) and self._name < message.sender:
+                self._links[message.sender, "data"].wire.doubt("the connection closed")
 
     def _fail(self, error: Exception) -> None:
         """Tell everyone what they may know of why the run ended."""
@@ -325,6 +361,10 @@ class Session:
             self._events.drop(error.peer)
             blame = "link"
             error = PeerError(f"{self._name} lost its link to {error.peer}: {error.reason}.")
+        elif isinstance(error, MemoryError) and not self._driver:
+            error = failures.out_of_memory(self._name)
+        if self._events.pause and blame != "own":
+            error = PeerError(f"{self._name} {self._events.pause}, so the run was called off.")
         receives = self._name in self._rights.receive
         told = failures.for_client(error, self._policy, self._run, receives=receives)
         reason = f"{self._name} failed with {failures.kind_of(error)}."

@@ -1,13 +1,15 @@
 """A client's side of one run. `session` shows the whole exchange."""
 
 import functools
+import logging
+import math
 import time
 import warnings
 from collections.abc import Mapping
 
 import numpy as np
 
-from triskel.cluster import failures, values
+from triskel.cluster import failures, lasting, values
 from triskel.cluster.event_loop import LINGER, Done, EventLoop
 from triskel.cluster.frames import LinkError
 from triskel.cluster.messages import MAX_ATTACHMENTS, Channel, Message
@@ -24,6 +26,7 @@ from triskel.runtime.outcome import Meter, Outcome
 # Where several failures are heard of, the cause is the earliest of these.
 _BLAMES = ("own", "lost", "link", "relayed")
 
+log = logging.getLogger("triskel")
 _encode = functools.lru_cache(maxsize=4)(encoding.dumps)
 
 
@@ -71,6 +74,7 @@ class Submission:
         packed = {host: values.pack(arguments.get(host, {})) for host in hosts}
         encoded = _encode(self._graph)
         welcomes = self._connect()
+        self._queue({host for host in hosts if not welcomes[host].get("placed", bool)})
         nonces = {host: welcome.get("nonce", bytes) for host, welcome in welcomes.items()}
         for host in hosts:
             if welcomes[host].get("withholds", bool):
@@ -113,7 +117,7 @@ class Submission:
         deadline = time.monotonic() + self._limits.timeout
         while True:
             try:
-                channel, welcomes[host] = self._endpoint.call(host, "run")
+                channel, welcomes[host] = lasting.call(self._endpoint, host, "run")
                 break
             except LinkError as error:
                 # The worker may be just starting.
@@ -123,6 +127,25 @@ class Submission:
                 time.sleep(0.1)
         channel.allowance = self._limits.transfer_mib << 20
         return channel
+
+    def _queue(self, full: set[str]) -> None:
+        """Wait for a place at each worker that had none.
+
+        All clients take places in the order of the names, and hold none further on while they
+        wait, so no two can each wait for the other's.
+        """
+        later = sorted(host for host in self._graph.hosts if full and host >= min(full))
+        for host in later:
+            self._events.send(host, "leave")
+        for host in later:
+            self._events.send(host, "queue")
+            patience = time.monotonic() + LINGER
+            while not self._hear(event := self._events.next(patience), "placed"):
+                if self._failures:
+                    raise self._give_up()
+                if event is None:
+                    log.warning("Waiting for %s, which is busy with other runs.", host)
+                    patience = math.inf
 
     def _check_terms(self, host: str, accepted: Message, buffers: list[memoryview]) -> None:
         size, limit = sum(map(len, buffers)), accepted.get("allowance", int)
@@ -202,6 +225,11 @@ class Submission:
         for host in list(self._active):
             self._release(host)
         blame = min((blame for blame, _ in self._failures), key=_BLAMES.index)
+        if self._events.pause and blame != "own":
+            return PeerError(
+                f"This client {self._events.pause}, so the workers called the run off. Was it "
+                "suspended, or busy in `progress`? Run it again, and keep it awake."
+            )
         causes = [error for other, error in self._failures if other == blame]
         if self._local and blame == "own":
             return causes[0]

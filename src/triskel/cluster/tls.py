@@ -96,9 +96,7 @@ class Endpoint:
                 if isinstance(error.__cause__, ssl.SSLError):
                     raise _diagnose(party, address, error.__cause__) from None
                 raise
-            _check_release(answer)
-            if answer.kind != "welcome":
-                raise Refusal(party, printable(answer.get("reason", str)), refused=True)
+            welcomed(answer)
             on_failure.pop_all()
         return channel, answer
 
@@ -153,6 +151,14 @@ class Endpoint:
         context.load_verify_locations(cadata=b"".join(self._names))
         context.load_cert_chain(certificate, key)
         return context
+
+
+def welcomed(answer: Message) -> Message:
+    """Return the answer to a greeting, or raise it if it is a refusal."""
+    _check_release(answer)
+    if answer.kind != "welcome":
+        raise Refusal(answer.sender, printable(answer.get("reason", str)), refused=True)
+    return answer
 
 
 def _tune(sock: socket.socket) -> None:

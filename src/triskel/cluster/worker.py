@@ -1,6 +1,7 @@
 """A worker: it answers calls from the members of its cluster, each in a thread of its own."""
 
 import contextlib
+import errno
 import functools
 import logging
 import select
@@ -9,15 +10,16 @@ import ssl
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from triskel.cluster import failures, questions
+from triskel.cluster import failures, lasting, questions
 from triskel.cluster.config import Address
-from triskel.cluster.event_loop import LINGER
+from triskel.cluster.event_loop import LINGER, start
 from triskel.cluster.frames import LinkError, cut
 from triskel.cluster.messages import Channel, Message
+from triskel.cluster.places import MAX_QUEUED, Places
 from triskel.cluster.policy import Policy
 from triskel.cluster.session import Session
 from triskel.cluster.text import printable
@@ -33,11 +35,29 @@ MAX_WAITING = 64
 MAX_REQUESTS = 16
 
 
-def listen(address: Address) -> socket.socket:
-    """Return a socket that listens at `address`."""
+def listen(address: Address) -> list[socket.socket]:
+    """Return sockets that listen at each address of this machine that `address` names."""
     try:
-        family, *_, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(where, family=family, backlog=2 * MAX_WAITING)
+        with contextlib.ExitStack() as on_failure:
+            listeners, foreign = [], OSError()
+            found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+            for family, *_, where in dict.fromkeys(found):
+                try:
+                    listener = socket.create_server(
+                        where,
+                        family=family,
+                        backlog=2 * MAX_WAITING,
+                        dualstack_ipv6=where[0] == "::" and socket.has_dualstack_ipv6(),
+                    )
+                    listeners.append(on_failure.enter_context(listener))
+                except OSError as error:
+                    if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                        raise
+                    foreign = error
+            if not listeners:
+                raise foreign
+            on_failure.pop_all()
+        return listeners
     except OSError as error:
         raise RunError(
             f"Cannot listen at {address}: {error.strerror}. Stop whatever uses that port, or give "
@@ -62,20 +82,25 @@ class Worker:
             "rights": self._rights,
         }
         self._sessions: set[Session] = set()
+        self._places = Places(endpoint.roster.limits.runs)
+        self._lasting = lasting.Answered(endpoint)
         self._waiting: dict[ssl.SSLSocket, None] = {}
         self._asking: Counter[str] = Counter()
         self._lock = threading.Condition()
         self._stopping = False
 
-    def serve(self, listener: socket.socket, stop: int) -> None:
+    def serve(self, listeners: Sequence[socket.socket], stop: int) -> None:
         """Answer calls until the descriptor `stop` can be read. Then end every run."""
-        listener.setblocking(False)
         poller = select.poll()
-        poller.register(listener, select.POLLIN)
         poller.register(stop, select.POLLIN)
-        with listener:
-            while stop not in dict(poller.poll()):
-                self._accept(listener)
+        with contextlib.ExitStack() as cleanup:
+            for listener in listeners:
+                cleanup.enter_context(listener).setblocking(False)
+                poller.register(listener, select.POLLIN)
+            while stop not in (ready := dict(poller.poll())):
+                for listener in listeners:
+                    if listener.fileno() in ready:
+                        self._accept(listener)
         with self._lock:
             self._stopping = True
             for session in self._sessions:
@@ -89,8 +114,8 @@ class Worker:
                 sock = self.endpoint.wrap(plain)
         except (BlockingIOError, ConnectionError):
             return
-        except OSError as error:
-            log.warning("Cannot take a call: %s", error)
+        except (OSError, MemoryError) as error:
+            log.warning("Cannot take a call: %r", error)
             time.sleep(0.1)  # Out of descriptors, the listener would stay ready and we would spin.
             return
         with self._lock:
@@ -100,9 +125,13 @@ class Worker:
                 cut(oldest)
             self._waiting[sock] = None
         origin = str(Address(host, port))
-        threading.Thread(target=self._answer, args=(sock, origin), daemon=True).start()
+        try:
+            start(self._answer, sock, origin)
+        except MemoryError:
+            # No room for a thread. A run could not start either, so this one call is refused here.
+            self._answer(sock, origin, full=True)
 
-    def _answer(self, sock: ssl.SSLSocket, origin: str) -> None:
+    def _answer(self, sock: ssl.SSLSocket, origin: str, *, full: bool = False) -> None:
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(sock)
             try:
@@ -111,11 +140,20 @@ class Worker:
                 finally:
                     with self._lock:
                         self._waiting.pop(sock, None)
-                cleanup.callback(channel.close)
-                if self._dispatch(channel, hello):
+                try:
+                    if full:
+                        raise MemoryError
+                    kept = self._lasting.take(channel, hello)
+                except MemoryError:
+                    return self._refuse(channel, str(failures.out_of_memory(self.endpoint.name)))
+                if kept:
+                    cleanup.callback(kept.close)
+                if not kept or self._dispatch(kept, hello):
                     cleanup.pop_all()
             except LinkError as error:
                 log.warning("Dropped a call from %s", printable(str(error)))
+            except MemoryError:
+                log.warning("Dropped a call from %s, for lack of memory", origin)
 
     def _dispatch(self, channel: Channel, hello: Message) -> bool:
         """Serve a call, and return whether a run has taken over its channel."""
@@ -138,10 +176,12 @@ class Worker:
             else:
                 raise RefusedError("this worker serves no such request")
         except TriskelError as error:
-            reason = failures.for_client(error, self.policy)["reason"]
-            log.warning("Refused %s: %s", hello.sender, printable(reason))
-            self.endpoint.reply(channel, "refused", reason=reason)
+            self._refuse(channel, failures.for_client(error, self.policy)["reason"])
         return False
+
+    def _refuse(self, channel: Channel, reason: str) -> None:
+        log.warning("Refused %s: %s", channel.wire.peer, printable(reason))
+        self.endpoint.reply(channel, "refused", reason=reason)
 
     def _find_run(self, hello: Message) -> Session:
         session = self.runs.get(hello.get("run", str))
@@ -164,14 +204,16 @@ class Worker:
         name, roster = self.endpoint.name, self.endpoint.roster
         self._check_client(channel.wire.peer)
         with self._lock:
-            # A run that its client has just seen end may still be closing its links.
-            if not self._lock.wait_for(lambda: len(self._sessions) < roster.limits.runs, 0.25):
+            if len(self._sessions) >= roster.limits.runs + MAX_QUEUED:
                 raise RefusedError(
-                    f"{name} is at its limit of {roster.limits.runs} runs at once. Try again later."
+                    f"{name} is at its limit of {roster.limits.runs} runs at once, and "
+                    f"{MAX_QUEUED} more are waiting. Try again later."
                 )
             if self._stopping:
                 raise RefusedError(f"{name} is shutting down. Try again later.")
-            session = Session(self.endpoint, self.storage, self.policy, self.runs, channel)
+            session = Session(
+                self.endpoint, self.storage, self.policy, self.runs, self._places, channel
+            )
             self._sessions.add(session)
         try:
             yield session
