@@ -14,6 +14,7 @@ import typer
 import triskel
 from triskel.cli import (
     approve,
+    audit,
     codebook,
     describe,
     examples,
@@ -52,6 +53,7 @@ app.command("keygen", rich_help_panel="Clusters")(keygen.command)
 app.command("worker", rich_help_panel="Clusters")(worker.command)
 app.command("status", rich_help_panel="Clusters")(status.command)
 app.command("approve", rich_help_panel="Clusters")(approve.command)
+app.command("audit", rich_help_panel="Clusters")(audit.command)
 
 
 def _print_version(wanted: bool) -> None:

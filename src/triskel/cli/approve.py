@@ -115,13 +115,16 @@ def _decide(
     yes: bool,
     steps: bool,
 ) -> None:
+    from triskel.cluster import review
+
     program, (name, state, *_, limits) = approvals.read(entry), _row(approvals, entry)
     show_review(approvals, entry, program, steps=steps)
     if state == "approved" and not (until or runs):
         typer.echo(f"It is approved: it may run {limits}.")
         typer.echo(f"To withdraw that: triskel approve --revoke {name}")
     elif yes or typer.confirm(f"Let it run, {_lasting(until, runs)}?"):
-        approvals.approve(entry, program, until, runs)
+        stakes = None if program.verified else review.stakes(program, approvals)
+        approvals.approve(entry, program, until, runs, stakes)
         typer.echo(f"Approved {name}. It may run {_lasting(until, runs)}.")
     else:
         typer.echo(f"It stays {state}. To discard it: triskel approve --revoke {name}")

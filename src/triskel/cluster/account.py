@@ -50,6 +50,7 @@ class Account(NamedTuple):
         threshold: What the threshold withholds, in sentences.
         besides: Whatever else anybody learns, in sentences.
         facts: What the method's plan says of itself, for standing rules to go by.
+        kept: Whether the result stays in the recipients' files, and the client gets only counts.
     """
 
     program: str
@@ -61,6 +62,7 @@ class Account(NamedTuple):
     threshold: str
     besides: tuple[str, ...]
     facts: dict[str, Any]
+    kept: bool = False
 
 
 class Verified(NamedTuple):
@@ -87,7 +89,8 @@ class Verified(NamedTuple):
             "recipients": request.recipients,
             "uses": [use for use in account.uses if use.owner == party],
         }
-        shown |= {x: getattr(account, x) for x in ("question", "result", "threshold", "besides")}
+        for name in ("question", "result", "threshold", "besides", "kept"):
+            shown[name] = getattr(account, name)
         return plain.to_plain(shown)
 
     def to_plain(self) -> dict[str, Any]:

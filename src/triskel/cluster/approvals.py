@@ -228,13 +228,18 @@ class Approvals(Records):
         reviewed: Submitted | None = None,
         until: date | None = None,
         runs: int | None = None,
+        stakes: Sequence[Sequence[str]] | None = None,
     ) -> None:
-        """Approve the bytes that were `reviewed`, in place of any earlier approval of them."""
+        """Approve the bytes that were `reviewed`, in place of any earlier approval of them.
+
+        Args:
+            stakes: What a hand-written program reads and discloses, for the audit log to keep.
+        """
         program, terms = reviewed or self.read(entry), Terms(until, runs, secrets.token_hex(16))
         path = self.folder / APPROVED / entry.digest
         with self.locked():
-            last = until and str(until)
-            self.record("approved", program=entry.digest, uid=os.getuid(), until=last, runs=runs)
+            limits = {"until": until and str(until), "runs": runs}
+            self.record("approved", program=entry.digest, uid=os.getuid(), **limits, stakes=stakes)
             earlier = read_entry(path)
             write_entry(path, entry.client, entry.time, terms, program)
             self._forget(earlier, self.folder / HELD / entry.digest)

@@ -19,7 +19,7 @@ from triskel.errors import ArgumentError
 from triskel.paths import sync_folder
 
 MAX_DAYS = 3650
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Certificate:
 
 def check_name(name: str) -> str:
     """Return `name` if a party or a client may have it."""
-    if not _NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         raise ArgumentError(
             f"{name[:80]!r} cannot be a name. Use 1 to 64 ASCII letters, digits, '_', '-' or '.', "
             "and start with a letter or a digit."

@@ -23,7 +23,8 @@ from triskel.paths import sync_folder
 
 log = logging.getLogger("triskel.worker")
 
-AUDIT_VERSION = 1
+#: `audit` reads the log, and says how the versions differ.
+AUDIT_VERSION = 2
 #: Reports of failures that are kept. A new one takes the place of the oldest.
 MAX_FAILURES = 100
 
@@ -72,7 +73,8 @@ class Records:
             if value not in ("", None)
         }
         line = json.dumps({"version": AUDIT_VERSION, "time": now(), "event": event, **known})
-        log.info("%s %s", event, json.dumps(known))
+        brief = {key: value for key, value in known.items() if key not in ("asked", "stakes")}
+        log.info("%s %s", event, json.dumps(brief))
         with self.writing():
             append_file(self.folder / "audit.jsonl", line.encode() + b"\n")
 

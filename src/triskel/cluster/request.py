@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from triskel.cluster import plain
+from triskel.cluster.keys import NAME
 from triskel.errors import ArgumentError, ArgumentTypeError, FormatError
 from triskel.files.codebook import Codebook
 from triskel.files.told import hear
@@ -148,6 +149,9 @@ class Request(NamedTuple):
         owners = [x.owner for x in self.data.files] if self.data else []
         holds = {
             "it names no table": self.named,
+            "an owner in it has no name that a host could have": all(
+                NAME.fullmatch(x.owner) for x in (*self.named, *described)
+            ),
             "it gives one owner two files as `data`": _distinct(owners),
             "it describes a file twice": _distinct(described),
             # Or one file would go by two names.

@@ -38,6 +38,11 @@ def in_words(verified: Verified, entry: Entry, approvals: Approvals) -> Iterator
         yield "Your study", broken
 
 
+def stakes(program: Submitted, approvals: Approvals) -> list[list[str]]:
+    """Return the rows that `stake` shows under "For you", for the audit log."""
+    return list(map(list, _stakes(disclosures(program.graph), approvals.name, approvals.roster)))
+
+
 def stake(program: Submitted, approvals: Approvals) -> list[Part]:
     """Return what the program takes from the party of `approvals`, and where that can end up."""
     found, party, roster = disclosures(program.graph), approvals.name, approvals.roster

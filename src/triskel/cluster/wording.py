@@ -29,7 +29,7 @@ class Theirs(str):
 
 _BAR = "| "
 _LABEL = 15
-#: The options that change what is learned, or are a client's own text.
+#: The options that are expressions, with what introduces each.
 _OPTIONS = {
     "formula": "",
     "duration": "time: ",
@@ -105,26 +105,29 @@ def protection(asked: Summary) -> Iterator[Row]:
         yield "Noise", f"Every figure is noisy. Each run spends epsilon {asked['epsilon']:g}."
 
 
+def result(asked: Summary, party: str, verb: str = "") -> str:
+    recipients = asked["recipients"]
+    verb = verb or "learn" + "s" * (len(recipients) == 1)
+    return f"{_hosts(recipients, party)} {verb} {asked['result']}."
+
+
 def learners(asked: Summary, party: str, roster: Roster) -> Iterator[Row]:
     """Who learns what."""
-    recipients, players = asked["recipients"], asked["players"]
-    yield "Who learns", f"{_with_verb(recipients, party, 'learn')} {asked['result']}."
-    clients = [name for name, x in roster.clients.items() if set(x.receive) & set(recipients)]
-    if asked["out"]:
-        yield "Who learns", f"It is written to {quoted([asked['out']])}, over anything there."
-    if clients and not asked["out"]:
-        yield "Who learns", f"By your cluster file, that goes on to the client {listed(clients)}."
+    yield "Who learns", result(asked, party)
+    recipients, players = set(asked["recipients"]), asked["players"]
+    if clients := [name for name, x in roster.clients.items() if recipients & set(x.receive)]:
+        what = "counts, but not the rows" if asked["kept"] else "that too"
+        yield "Who learns", f"By your cluster file, the client may have {what}: {listed(clients)}."
     yield from (("Who learns", sentence) for sentence in asked["besides"])
     yield (
         "Who computes",
-        f"{_with_verb(players, party, 'hold')} secret shares. One alone can read nothing in them; "
+        f"{_hosts(players, party)} hold secret shares. One alone can read nothing in them; "
         "any two together could read all that is used.",
     )
 
 
-def _with_verb(hosts: Sequence[str], party: str, verb: str) -> str:
-    names = [f"{host} (you)" if host == party else host for host in hosts]
-    return f"{listed(names)} {verb}{'s' * (len(names) == 1)}"
+def _hosts(hosts: Sequence[str], party: str) -> str:
+    return listed(f"{host} (you)" if host == party else host for host in hosts)
 
 
 def _file(file: Mapping[str, str]) -> str:

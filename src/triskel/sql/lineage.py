@@ -86,6 +86,8 @@ class _Lineage:
     def __init__(self, pruned: Pruned) -> None:
         self.roles: Roles = defaultdict(set)
         self._used = pruned.used
+        #: The columns that say whose row each is.
+        self._ids: set[tuple[File | None, str]] = set()
         self._known: dict[Expr, frozenset[Trace]] = {}
         for relation in pruned.relations:
             self._visit(relation)
@@ -123,6 +125,9 @@ class _Lineage:
         match relation:
             case Scan():
                 file = File(*relation.owners, relation.key)
+                book = relation.codebook
+                ids = (x.name for x in book.columns if x.type == "id" or x.name == book.person)
+                self._ids |= {(file, name) for name in ids}
                 self._known |= {x: frozenset([Trace(file, x.value)]) for x in relation.made}
             case Filter():
                 self.give("filter", [relation.condition])
@@ -138,13 +143,17 @@ class _Lineage:
                 for made, key in relation.keys.items():
                     self._known[made] = _as("group", self.traces(key))
                 for made, call in self._calls(relation.calls):
-                    self._known[made] = self._summed(call)
+                    self._known[made] = self._summed(call, relation.keys.values())
             case Window():
                 self.give("partition", relation.partition)
                 self.give("order", (key.expr for key in relation.order))
                 for made, call in self._calls(relation.calls):
                     moved = call.function in ("shift", "first", "last")
-                    self._known[made] = self.traces(call.args[0]) if moved else self._summed(call)
+                    self._known[made] = (
+                        self.traces(call.args[0])
+                        if moved
+                        else self._summed(call, relation.partition)
+                    )
             case Union():
                 for made in self._used.intersection(relation.sources):
                     self._known[made] = frozenset().union(*map(self.traces, relation.sources[made]))
@@ -154,14 +163,17 @@ class _Lineage:
     def _calls(self, calls: Mapping[Expr, Call]) -> list[tuple[Expr, Call]]:
         return [(made, call) for made, call in calls.items() if made in self._used]
 
-    def _summed(self, call: Call) -> frozenset[Trace]:
+    def _summed(self, call: Call, keys: Iterable[Expr]) -> frozenset[Trace]:
         role = _AGGREGATES.get(call.function, "figure")
         if call.function == "ranked" and call.numbers[0] in (0, call.numbers[2]):
             role = "extreme"
+        named = (trace for key in keys for trace in self.traces(key) if trace.whole)
+        if role == "extreme" and any(trace[:2] in self._ids for trace in named):
+            role = "shown"  # One person's largest is just a value of theirs.
         self.give("order", (x for x in call.args[1:] if x != call.args[0]))
-        # An extreme stays one only while nothing sums it up, and a count says nothing of values.
+        # The sum of one group's extreme is that extreme, and no sum of counts tells of values.
         return frozenset(
-            x._replace(role="count" if x.role == "count" else role, whole=False)
+            x._replace(role=x.role if x.role in ("count", "extreme") else role, whole=False)
             for arg in call.args[:1]
             for x in self.traces(arg)
         )

@@ -14,16 +14,20 @@ from typing import NamedTuple
 from triskel.cluster import plain
 from triskel.cluster.account import ROLES, Account, Use
 from triskel.cluster.request import File, Request
+from triskel.cluster.text import listed, quoted
 from triskel.files.names import fold
 from triskel.graph import encoding
 from triskel.reports.disclosure import Disclosures, disclosures
 from triskel.tables.requests import Job, Method
 
+#: A role that goes without saying beside another.
+_IMPLIED = {"group": "partition", "figure": "count"}
+
 _Roles = Mapping[tuple[File, str], Iterable[str]]
 
 
 class Telling(NamedTuple):
-    """What a method says of its plan. The first three are as in `Account`.
+    """What a method says of its plan. All but `roles` are as in `Account`.
 
     Attributes:
         roles: The columns of its rows that have each role. None if the query's result is shown.
@@ -34,6 +38,7 @@ class Telling(NamedTuple):
     threshold: str
     roles: Mapping[str, Iterable[str]] | None = None
     besides: tuple[str, ...] = ()
+    kept: bool = False
 
 
 def account(job: Job, method: Method) -> Account:
@@ -46,8 +51,9 @@ def account(job: Job, method: Method) -> Account:
         told.question,
         told.result,
         told.threshold,
-        (*told.besides, *_besides(found)),
+        tuple(dict.fromkeys([*told.besides, *_besides(job.request, found)])),
         plain.to_plain(getattr(job.plan, "facts", dict)()),
+        told.kept,
     )
 
 
@@ -86,8 +92,7 @@ def _uses(request: Request, found: Disclosures, roles: _Roles) -> Iterator[Use]:
             if (file, fold(name)) not in read:
                 continue
             own = given[file, fold(name)]
-            if "group" in own:
-                own.discard("partition")
+            own -= {implied for role, implied in _IMPLIED.items() if role in own}
             if not own:
                 own = {"person" if fold(name) == fold(codebook.person or "") else "read"}
             yield Use(*file, name, tuple(role for role in ROLES if role in own))
@@ -100,5 +105,16 @@ def _read(found: Disclosures) -> Iterator[tuple[File, str]]:
             yield from ((File(source.owner, key), name) for name in names)
 
 
-def _besides(found: Disclosures) -> Iterator[str]:
-    yield from ()
+def _besides(request: Request, found: Disclosures) -> Iterator[str]:
+    """What the program discloses or writes, apart from its result."""
+    events = found.events
+    if request.out and (writers := [x for write in found.writes for x in write.placement.hosts]):
+        hosts = list(dict.fromkeys(writers))
+        verb = "writes" if len(hosts) == 1 else "each write"
+        yield f"{listed(hosts)} {verb} {quoted([request.out])}, over any file of that name."
+    for event in events:
+        if event.kind == "publish" and "tags match" in event.what:
+            yield "Every host and the client learn how many ids the tables have in common."
+        elif event.kind in ("publish", "send") or "ids matched" in event.what:
+            yield f"{event.who} {event.what}."
+    yield "Every host and the client learn whether the run fails, on what check, and its time."
