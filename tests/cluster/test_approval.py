@@ -169,7 +169,8 @@ def test_the_golden_records_are_read_and_added_to(tmp_path):
     golden = (DATA / "lab.state" / "audit.jsonl").read_text().splitlines()
     lines = (state / "audit.jsonl").read_text().splitlines()
     assert lines[:2] == golden
-    assert json.loads(lines[-1]) | {"time": ""} == json.loads(golden[0]) | {"time": ""}
+    new = {"time": "", "version": 2}
+    assert json.loads(lines[-1]) | {"time": ""} == json.loads(golden[0]) | new
 
 
 def test_a_golden_approval_of_version_2_keeps_its_limits(tmp_path):

@@ -144,5 +144,5 @@ def _totals(audit: Audit, folder: Path) -> Iterator[str]:
     if audit.unreadable:
         yield (
             f"{counted(len(audit.unreadable), 'line')} of audit.jsonl cannot be read, from line "
-            f"{audit.unreadable[0]:,} on: damaged, or from a later release. The above may lack them."
+            f"{audit.unreadable[0]:,} on: damaged, or from a later release. They are left out."
         )

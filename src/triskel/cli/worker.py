@@ -62,6 +62,7 @@ def command(
 ) -> None:
     """Serve one party's data folder, running only the programs that you approve."""
     from triskel import kernels
+    from triskel.cli.rebuild import rebuild
     from triskel.cluster import worker
     from triskel.cluster.approvals import Approvals
     from triskel.cluster.config import Address, read_roster
@@ -91,6 +92,7 @@ def command(
         )
 
     approvals.note_worker(storage.root)
+    approvals.verify_with(storage, rebuild)
 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

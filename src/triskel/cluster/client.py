@@ -47,7 +47,7 @@ class WorkerRuntime(Runtime):
         progress: Progress | None,
     ) -> dict[str, tuple[Outcome, Meter]]:
         submission = Submission(self._endpoint, graph, progress, local=self._local)
-        return submission.run(arguments)
+        return submission.run(arguments, self._request)
 
     def _describe(self, host: str, key: str) -> dict[str, Any]:
         return self._ask(host, "describe", key=key)

@@ -10,7 +10,7 @@ import struct
 import sys
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import msgpack
@@ -19,6 +19,7 @@ from triskel import kernels
 from triskel.cluster import values
 from triskel.cluster.local import roster_of
 from triskel.cluster.messages import Message
+from triskel.cluster.policy import ABSENT
 from triskel.cluster.processes import ENDED, LENGTH, NEWS, READY
 from triskel.cluster.programs import Submitted
 from triskel.cluster.tls import Endpoint
@@ -37,6 +38,12 @@ class TrustInParent:
         pass
 
     def record(self, event: str, **fields: object) -> None:
+        pass
+
+    def standing(self, digest: str, client: str) -> str:
+        return ABSENT
+
+    def threshold(self, client: str, keys: Sequence[str]) -> None:
         pass
 
     def identities(self, hosts: Iterable[str]) -> None:

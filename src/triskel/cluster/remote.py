@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 import os
+from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
@@ -55,6 +56,10 @@ class Cluster(WorkerRuntime):
         # The program of a request that is too long for any worker can still be reviewed by hand.
         asking._request = encoded if len(encoded) <= MAX_BYTES else b""
         return asking
+
+    def _threshold(self, host: str, keys: Sequence[str]) -> int | None:
+        stated = self._ask(host, "threshold", keys=list(keys)).get("min_count")
+        return stated if type(stated) is int else None
 
     def _run(
         self, graph: Graph, arguments: dict[str, dict[str, np.ndarray]], progress: Progress | None

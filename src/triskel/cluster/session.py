@@ -5,7 +5,7 @@
                      there is a place for the run. If some worker has none:
     leave, or queue ->
                   <- placed
-    run (graph, all nonces) ->
+    run (graph, any request, all nonces) ->
                   <- accepted, if it is approved
     start, arguments ->                     a data link and a pulse link to each
                   <- progress               payload on one, heartbeats on the other
@@ -190,11 +190,12 @@ class Session:
 
     def _admit(self, request: Message, nonce: bytes) -> Submitted:
         nonces = request.get("nonces", dict)
-        if len(request.attachments) != 1 or not all(map(_is_nonce, nonces.values())):
+        if len(request.attachments) not in (1, 2) or not all(map(_is_nonce, nonces.values())):
             raise request.malformed()
         if nonces.get(self._name) != nonce:
             raise RefusedError(f"{self._name} refuses a replayed run. Submit the program afresh.")
-        program = Submitted.read(bytes(request.attachments[0]), self._endpoint.roster)
+        encoded, *asked = map(bytes, request.attachments)
+        program = Submitted.read(encoded, self._endpoint.roster, *asked)
         hosts = program.graph.hosts
         if set(hosts) != set(nonces):
             raise RefusedError(f"The program's hosts are {listed(hosts)}, but it went to others.")

@@ -17,7 +17,7 @@ from triskel.cluster.programs import names_at
 from triskel.cluster.text import listed, printable
 from triskel.cluster.tls import Endpoint
 from triskel.compiler.verdict import Finding
-from triskel.errors import ArgumentError, PeerError, TriskelError
+from triskel.errors import ArgumentError, HeldError, PeerError, TriskelError
 from triskel.graph import encoding
 from triskel.graph.node import Graph
 from triskel.machine.exchange import Progress
@@ -54,11 +54,11 @@ class Submission:
         self._shown = 0, 0
 
     def run(
-        self, arguments: Mapping[str, Mapping[str, np.ndarray]]
+        self, arguments: Mapping[str, Mapping[str, np.ndarray]], request: bytes = b""
     ) -> dict[str, tuple[Outcome, Meter]]:
         linger = LINGER
         try:
-            results = self._conduct(arguments)
+            results = self._conduct(arguments, request)
             linger = 0.0
             return results
         except LinkError as error:
@@ -68,7 +68,7 @@ class Submission:
             self._events.close(linger)
 
     def _conduct(
-        self, arguments: Mapping[str, Mapping[str, np.ndarray]]
+        self, arguments: Mapping[str, Mapping[str, np.ndarray]], request: bytes
     ) -> dict[str, tuple[Outcome, Meter]]:
         hosts = self._graph.hosts
         packed = {host: values.pack(arguments.get(host, {})) for host in hosts}
@@ -80,7 +80,9 @@ class Submission:
             if welcomes[host].get("withholds", bool):
                 self._warn_of_withheld(host)
         for host in hosts:
-            self._events.send(host, "run", [encoded], nonces=nonces)
+            self._events.send(
+                host, "run", [encoded, request] if request else [encoded], nonces=nonces
+            )
         # Each worker gets to answer, so that all operators find the program held for them.
         for host, accepted in self._gather("accepted", patient=True).items():
             self._check_terms(host, accepted, packed[host][1])
@@ -233,7 +235,9 @@ class Submission:
         causes = [error for other, error in self._failures if other == blame]
         if self._local and blame == "own":
             return causes[0]
-        return type(causes[0])("\n".join(sorted({str(error) for error in causes})))
+        # Waiting is of no use unless every refusal is only a hold.
+        first = min(causes, key=lambda error: isinstance(error, HeldError))
+        return type(first)("\n".join(sorted({str(error) for error in causes})))
 
     def _cancel(self, reason: str) -> None:
         for host in self._active:

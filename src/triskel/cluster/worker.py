@@ -80,6 +80,8 @@ class Worker:
             "status": self._status,
             "describe": self._describe,
             "rights": self._rights,
+            "threshold": self._threshold,
+            "standing": self._standing,
         }
         self._sessions: set[Session] = set()
         self._places = Places(endpoint.roster.limits.runs)
@@ -242,6 +244,15 @@ class Worker:
     def _rights(self, hello: Message) -> dict[str, Any]:
         self._check_client(hello.sender)
         return {"receive": self.endpoint.name in self.endpoint.roster.clients[hello.sender].receive}
+
+    def _threshold(self, hello: Message) -> dict[str, Any]:
+        self._check_client(hello.sender)
+        keys = [key for key in hello.get("keys", list) if type(key) is str]
+        return {"min_count": self.policy.threshold(hello.sender, keys)}
+
+    def _standing(self, hello: Message) -> dict[str, Any]:
+        self._check_client(hello.sender)
+        return {"standing": self.policy.standing(hello.get("program", str), hello.sender)}
 
     def _describe(self, hello: Message) -> dict[str, Any]:
         key = hello.get("key", str)
