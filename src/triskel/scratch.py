@@ -7,6 +7,7 @@ has no name, and is gone when its last reference or its process is.
 
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,22 +28,24 @@ class Scratch:
     def __init__(self) -> None:
         self._cipher = AESGCM(AESGCM.generate_key(256))
         self._entries: list[tuple[int, np.dtype, tuple[int, ...]]] = []
-        self._end = 0
+        self._end, self._lock = 0, threading.Lock()
         with _explained():
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def append(self, array: np.ndarray) -> None:
-        self._entries.append((self._end, array.dtype, array.shape))
-        for record in _records(np.ascontiguousarray(array)):
-            sealed = memoryview(self._cipher.encrypt(_nonce(self._end), record, None))
-            with _explained():
+    def append(self, array: np.ndarray) -> int:
+        """Add an array, and give its index."""
+        with self._lock, _explained():
+            start = self._end
+            for record in _records(np.ascontiguousarray(array)):
+                at, self._end = self._end, self._end + len(record) + _TAG
+                sealed = memoryview(self._cipher.encrypt(_nonce(at), record, None))
                 while sealed:
-                    written = os.pwrite(self._file.fileno(), sealed, self._end)
-                    sealed, self._end = sealed[written:], self._end + written
+                    sealed = sealed[
+                        os.pwrite(self._file.fileno(), sealed, self._end - len(sealed)) :
+                    ]
+            self._entries.append((start, array.dtype, array.shape))
+            return len(self._entries) - 1
 
     def __getitem__(self, index: int) -> np.ndarray:
         at, dtype, shape = self._entries[index]

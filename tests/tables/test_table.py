@@ -24,7 +24,7 @@ def packed(rows):
         np.array([0.25, -3.0]),
         np.ma.array([1, 1], mask=[1, 0]),
     ]
-    return padded.pack(FIELDS, columns, rows)
+    return padded.pack(FIELDS, columns, rows, 2)
 
 
 def test_words_compare_as_their_text_does():

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from triskel.errors import StorageError
+from triskel.files import shelves
+from triskel.files.shelves import Shelved, blocks
 
 TEXT = np.dtypes.StringDType()
 MAX_COLUMNS = 2**16
@@ -56,11 +58,20 @@ def earliest(found: Sequence[Misfit]) -> tuple[int, str]:
 
 def distinct(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The different texts in order of appearance, and each cell's place among them."""
-    every = texts.tolist()
-    places = dict(zip(dict.fromkeys(every), itertools.count()))
-    if len(places) == len(every):
-        return every, np.arange(len(every))
-    return list(places), np.fromiter(map(places.__getitem__, every), np.intp, len(every))
+    places: dict[str, int] = {}
+    found = np.empty(len(texts), np.intp)
+    for rows in blocks(len(texts)):
+        every = texts[rows].tolist()
+        new = itertools.filterfalse(places.__contains__, dict.fromkeys(every))
+        places.update(zip(new, itertools.count(len(places))))
+        found[rows] = np.fromiter(map(places.__getitem__, every), np.intp, len(every))
+    return list(places), found
+
+
+def alike(vector: Vector) -> np.ndarray:
+    """A number from 0 for each cell, which equal cells share, and others by a chance of 2^-64."""
+    hashes = map(hash, itertools.chain.from_iterable(vector.texts()))
+    return np.unique(np.fromiter(hashes, np.int64, len(vector.null)), return_inverse=True)[1]
 
 
 def widen(values: np.ndarray) -> np.ndarray:
@@ -84,7 +95,7 @@ class Vector:
     """One column as its file stores it.
 
     Attributes:
-        values: Text, or numbers if the format has types.
+        stored: Text, or numbers if the format has types.
         null: Where there is no value.
         kind: "text" or "decimal", if the format says that the text is one of these. Only such
             "text" may have spaces around it.
@@ -93,7 +104,7 @@ class Vector:
         percent: Whether a workbook shows them as percentages.
     """
 
-    values: np.ndarray
+    stored: np.ndarray | Shelved
     null: np.ndarray
     _: KW_ONLY
     kind: str = ""
@@ -102,16 +113,24 @@ class Vector:
     percent: bool = False
 
     @property
+    def values(self) -> np.ndarray:
+        return self.stored[:]
+
+    @property
     def is_text(self) -> bool:
-        return self.values.dtype.kind == "T"
+        return self.stored.dtype.kind == "T"
+
+    def texts(self) -> Iterator[list[str]]:
+        """The cells as `spelt` gives them, a block at a time."""
+        return (self.spelt(rows).tolist() for rows in blocks(len(self.null)))
 
     def spelt(self, rows: slice = slice(None)) -> np.ndarray:
         """The cells as text, trimmed, with "" for a blank."""
         if self.is_text:
-            return np.strings.strip(self.values[rows]) if self.kind == "text" else self.values[rows]
-        texts = self.values[rows].astype(TEXT)
+            return np.strings.strip(self.stored[rows]) if self.kind == "text" else self.stored[rows]
+        texts = self.stored[rows].astype(TEXT)
         texts[self.null[rows]] = ""
-        return np.strings.lower(texts) if self.values.dtype.kind == "b" else texts
+        return np.strings.lower(texts) if self.stored.dtype.kind == "b" else texts
 
 
 @dataclass(frozen=True)
@@ -138,6 +157,10 @@ class Cells:
     header_line: int | None = None
     lines: np.ndarray | None = None
     unit: str = "row"
+
+    @property
+    def is_large(self) -> bool:
+        return self.rows * len(self.names) > shelves.LARGE
 
     def locate(self, row: int) -> str:
         """Where a row, counted from 0, is in the file, such as "line 7"."""

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from triskel.files.codebook import LARGEST, Codebook, Column, Level
 from triskel.files.codebook_syntax import from_plain
 from triskel.files.ids import canonical
 from triskel.files.names import fold, listed
+from triskel.files.shelves import blocks
 from triskel.files.typed import TypedTable
 from triskel.graph.extract import Extract, Wanted
 
@@ -47,7 +48,7 @@ def level_codes(values: Sequence[Level], levels: Sequence[Level]) -> list[int]:
     return [known.get(spelt(value), -1) for value in values]
 
 
-def extract(text: str, read: Callable[[Codebook], TypedTable], label: str) -> np.ndarray:
+def extract(text: str, read: Callable[[Codebook], TypedTable], label: str) -> padded.Matrix:
     """The padded matrix that a query asks for. `read` opens the table by the query's codebook."""
     query = Extract.decode(text)
     if query is None or not query.wanted:
@@ -62,23 +63,28 @@ def extract(text: str, read: Callable[[Codebook], TypedTable], label: str) -> np
             f"{table.codebook.rows:,}. Run it anew, or give the table a codebook."
         )
     reader = _Reader(table)
-    columns = [reader.column(wanted) for wanted in query.wanted]
-    if query.sort_by is not None:
-        order = np.lexsort(reader.hashes(query.sort_by).T)
-        columns = [column[order] for column in columns]
-    return padded.pack(list(map(field_of, query.wanted)), columns, table.codebook.rows)
+    order = slice(None) if query.sort_by is None else reader.hashes(query.sort_by).order
+    columns = (reader.column(wanted)[order] for wanted in query.wanted)
+    return padded.pack(list(map(field_of, query.wanted)), columns, table.codebook.rows, table.rows)
+
+
+class _Hashes(NamedTuple):
+    """Each id's hash, and the order that sorts those."""
+
+    words: np.ndarray
+    order: np.ndarray
 
 
 class _Reader:
     def __init__(self, table: TypedTable) -> None:
         self._table = table
-        self._hashes: dict[str, np.ndarray] = {}
+        self._hashes: dict[str, _Hashes] = {}
 
     def column(self, wanted: Wanted) -> np.ndarray:
         table, name = self._table, wanted.name
         match wanted.form:
             case "hash":
-                return self.hashes(name)
+                return self.hashes(name).words
             case "key":
                 return self._keys(name)
             case "spelling":
@@ -108,26 +114,37 @@ class _Reader:
             raise table.error(0, name, f"{reason} Choose another target.")
         return values
 
-    def hashes(self, name: str) -> np.ndarray:
+    def hashes(self, name: str) -> _Hashes:
         if name not in self._hashes:
-            table, rows = self._table, dict[str, int]()
-            ready = self._field(name).type == "id"
-            for row, value in enumerate(self._values(name).tolist()):
-                if value is None:
-                    raise self._missing(row, name)
-                earlier = rows.setdefault(value if ready else canonical(_text(value)), row)
-                if earlier != row:
-                    raise table.error(
-                        row,
-                        name,
-                        f"{self._cell(row, name)!r} is a duplicate of the id on "
-                        f"{table.locate(earlier)}. Keep one row for each id. Letter case and "
-                        "leading zeros do not count.",
-                    )
-            digests = b"".join(hashlib.sha256(text.encode()).digest() for text in rows)
-            words = np.frombuffer(digests, "<u8").reshape(-1, 4)[:, :HASH_WORDS]
-            self._hashes[name] = (words >> np.uint64(64 - HASH_BITS)).astype(np.int64)
+            values, ready = self._values(name), self._field(name).type == "id"
+            words = np.empty((len(values), HASH_WORDS), np.int64)
+            for rows in blocks(len(values)):
+                cells = values[rows].tolist()
+                texts = ((x or "") if ready else canonical(_text(x)) for x in cells)
+                digests = b"".join([hashlib.sha256(text.encode()).digest() for text in texts])
+                first = np.frombuffer(digests, "<u8").reshape(-1, 4)[:, :HASH_WORDS]
+                words[rows] = first >> np.uint64(64 - HASH_BITS)
+            self._hashes[name] = found = _Hashes(words, _sorting(words))
+            self._check_unique(name, found, np.ma.getmaskarray(values))
         return self._hashes[name]
+
+    def _check_unique(self, name: str, hashes: _Hashes, blank: np.ndarray) -> None:
+        """Refuse the first id that is blank, or is the same as an earlier one."""
+        table, (words, order) = self._table, hashes
+        repeats = np.logical_and.reduce([np.diff(x[order]) == 0 for x in words.T])
+        wrong = blank.copy()
+        wrong[order[1:][repeats]] = True
+        if not wrong.any():
+            return
+        if blank[row := int(wrong.argmax())]:
+            raise self._missing(row, name)
+        earlier = int((words == words[row]).all(1).argmax())
+        raise table.error(
+            row,
+            name,
+            f"{self._cell(row, name)!r} is a duplicate of the id on {table.locate(earlier)}. "
+            "Keep one row for each id. Letter case and leading zeros do not count.",
+        )
 
     def _keys(self, name: str) -> np.ma.MaskedArray:
         """One word for each row. Two of a million values share one with a chance under 1e-5."""
@@ -197,6 +214,15 @@ class _Reader:
                 reason = f"the id is over {_SPELLING_BYTES} bytes long. Use shorter ids."
                 raise self._table.error(row, name, reason)
         return np.array(texts, object)
+
+
+def _sorting(words: np.ndarray) -> np.ndarray:
+    """`np.lexsort(words.T)`, which is quicker so when the last words nearly all differ."""
+    order = np.argsort(words[:, -1])
+    same = np.diff(words[order, -1]) == 0
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+    order[tied] = order[tied][np.lexsort([order[tied], *words[order[tied]].T])]
+    return order
 
 
 def _text(value: Any) -> str:

@@ -9,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from triskel.errors import StorageError
+from triskel.files import shelves
 from triskel.files.cells import TEXT, Cells, Vector, check_width
 from triskel.files.names import fold
 from triskel.files.numbers import is_number
+from triskel.files.shelves import Shelved
+from triskel.scratch import Scratch
 
 #: The separator and the header are looked for in so many rows, or fewer if they are long.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 2**17
@@ -79,21 +82,43 @@ def gather(
     """The rows below the header, but for empty ones. `unit` is what messages call a row."""
     width = header.extent
     check_width(width, label)
-    lines, chunks = array("q"), [np.empty((0, width), TEXT)]
-    checked = _checked(rows, header, f"{label}, {unit}", lines)
-    while chunk := list(itertools.islice(checked, _CHUNK // width + 1)):
-        chunks.append(np.strings.strip(np.array(chunk, TEXT)))
-    columns = (np.concatenate([chunk[:, index] for chunk in chunks]) for index in range(width))
+    lines = array("q")
+    vectors = _vectors(_checked(rows, header, f"{label}, {unit}", lines), width)
     return Cells(
         label,
         [name.strip() for name in header.cells[:width]],
-        [Vector(column, column == "") for column in columns],
+        vectors,
         len(lines),
         usual_mark=usual_mark,
         header_line=header.line,
         lines=np.asarray(lines),
         unit=unit,
     )
+
+
+def _vectors(rows: Iterator[list[str]], width: int) -> list[Vector]:
+    """The columns of these rows. Those of a large table are shelved, a batch of rows at a time."""
+
+    def batch() -> list[np.ndarray]:
+        chunks, size = [np.empty((0, width), TEXT)], 0
+        while size <= shelves.LARGE and (
+            chunk := list(itertools.islice(rows, _CHUNK // width + 1))
+        ):
+            chunks.append(np.strings.strip(np.array(chunk, TEXT)))
+            size += chunks[-1].size
+        return [np.concatenate([chunk[:, index] for chunk in chunks]) for index in range(width)]
+
+    columns = batch()
+    if len(columns[0]) * width <= shelves.LARGE:
+        return [Vector(column, column == "") for column in columns]
+    scratch = Scratch()
+    kept = [(Shelved(scratch, TEXT), bytearray()) for _ in columns]
+    while len(columns[0]):
+        for column, (shelved, blanks) in zip(columns, kept, strict=True):
+            shelved.extend(column)
+            blanks.extend((column == "").tobytes())
+        columns = batch()
+    return [Vector(shelved, np.frombuffer(blanks, bool)) for shelved, blanks in kept]
 
 
 def _checked(

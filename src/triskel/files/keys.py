@@ -18,17 +18,29 @@ _EXPECTED_REPEATS = 7
 def first_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
     """For each row, the first row that has the same values in all these columns."""
     rows = len(columns[0])
+    if len(columns) == 1 and columns[0].dtype.hasobject:
+        return _first_objects(columns[0])
     firsts = np.zeros(rows, np.int64)
     for values in columns:
         if values.dtype.hasobject:
-            seen: dict[object, int] = {}
-            places = np.fromiter(map(seen.setdefault, values, itertools.count()), np.int64, rows)
+            places = _first_objects(values)
         else:
             places = np.unique(values, return_inverse=True)[1]
         _, index, inverse = np.unique(
             firsts * rows + places, return_index=True, return_inverse=True
         )
         firsts = index[inverse]
+    return firsts
+
+
+def _first_objects(values: np.ndarray) -> np.ndarray:
+    """Each value's first row. A dictionary is large, so only repeated hashes go into one."""
+    hashes = np.fromiter(map(hash, values), np.int64, len(values))
+    ordered = np.sort(hashes)
+    suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+    firsts, seen = np.arange(len(values)), dict[object, int]()
+    found = map(seen.setdefault, values[suspects], suspects)
+    firsts[suspects] = np.fromiter(found, np.int64, len(suspects))
     return firsts
 
 

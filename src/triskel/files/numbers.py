@@ -1,6 +1,6 @@
 """Read a column as numbers, with a decimal point or a decimal comma, and never by guessing."""
 
-import contextlib
+import itertools
 import re
 from collections.abc import Callable, Collection
 from decimal import Decimal
@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triskel.files.cells import MISSING, Cells, Misfit, distinct, misfits, widen
+from triskel.files.cells import MISSING, Cells, Misfit, Vector, distinct, misfits, widen
+from triskel.files.shelves import Shelved, blocks
+from triskel.scratch import Scratch
 
 _MINUS = "\N{MINUS SIGN}"
 
@@ -98,12 +100,20 @@ class Numbers(NamedTuple):
         return units, inexact
 
 
+class _Plain(NamedTuple):
+    """A column of plain numbers, with NaN for a blank and for each of the `words` for one."""
+
+    values: np.ndarray | Shelved
+    words: set[str]
+    mark: str | None
+
+
 class NumberReader:
     """Reads the columns of one file. They vouch for each other's decimal mark."""
 
     def __init__(self, cells: Cells, mark: str | None = None) -> None:
         self._cells, self._mark = cells, mark
-        self._plain: dict[int, Numbers | None] = {}
+        self._plain: dict[int, _Plain | None] = {}
 
     def read(
         self, column: int, missing: Collection[str] = MISSING, *, units: bool = False
@@ -112,32 +122,55 @@ class NumberReader:
 
         With `units`, the cells may have a currency or percent sign, and brackets for a minus.
         """
-        return self._read_simple(column) or self._read_any(column, missing, units, self._settle)
+        simple = self._read_simple(column, missing)
+        return simple or self._read_any(column, missing, units, self._settle)
 
-    def _read_simple(self, column: int) -> Numbers | None:
+    def _read_simple(self, column: int, missing: Collection[str]) -> Numbers | None:
         vector = self._cells.vectors[column]
         if not vector.is_text:
             values = np.where(vector.null, np.nan, widen(vector.values))
-            return Numbers(values, vector.null, [], lambda row: str(vector.values[row] + 0))
+            return Numbers(
+                values, vector.null, [], lambda row: str(vector.stored[row : row + 1][0] + 0)
+            )
         if column not in self._plain:
-            self._plain[column] = self._read_plain(vector.spelt())
-        return self._plain[column]
+            self._plain[column] = self._read_plain(vector)
+        if not (plain := self._plain[column]) or not plain.words.issubset(missing):
+            return None
+        values = plain.values[:]
+        return Numbers(
+            values,
+            np.isnan(values),
+            [],
+            lambda row: vector.spelt(slice(row, row + 1))[0],
+            mark=plain.mark,
+        )
 
-    def _read_plain(self, texts: np.ndarray) -> Numbers | None:
+    def _read_plain(self, vector: Vector) -> _Plain | None:
         """Read a column quickly, if it is as programs write it and can be read in only one way."""
-        blank = texts == ""
-        filled = texts[~blank].tolist()
-        joined = "\n".join(filled)
-        pointed = "." in joined
-        if not _PLAIN.fullmatch(joined) or (pointed and self._mark == ","):
+        values, words = np.full(len(vector.null), np.nan), set[str]()
+        pointed, ambiguous = False, not self._mark
+        for rows, texts in zip(blocks(len(values)), vector.texts(), strict=True):
+            filled = np.fromiter(map(bool, texts), bool, len(texts))
+            if found := MISSING.intersection(texts):
+                words |= found
+                filled &= ~np.fromiter(map(found.__contains__, texts), bool, len(texts))
+            texts = list(itertools.compress(texts, filled.tolist()))
+            if not _PLAIN.fullmatch(joined := "\n".join(texts)):
+                return None
+            pointed |= "." in joined
+            ambiguous = ambiguous and all(map(_PATTERNS[","].fullmatch, texts))
+            try:
+                values[rows][filled] = np.fromiter(map(float, texts), np.float64, len(texts))
+            except ValueError:
+                return None
+        if pointed and (ambiguous or self._mark == ","):
             return None
-        if pointed and not self._mark and all(map(_PATTERNS[","].fullmatch, filled)):
-            return None
-        with contextlib.suppress(ValueError):
-            values = np.full(len(texts), np.nan)
-            values[~blank] = np.fromiter(map(float, filled), np.float64, len(filled))
-            return Numbers(values, blank, [], texts.__getitem__, mark="." if pointed else None)
-        return None
+        kept = Shelved.of(self._scratch, values) if self._cells.is_large else values
+        return _Plain(kept, words, "." if pointed else None)
+
+    @cached_property
+    def _scratch(self) -> Scratch:
+        return Scratch()
 
     def _read_any(
         self,
@@ -146,11 +179,14 @@ class NumberReader:
         units: bool,
         settle: Callable[[str, str], str | None],
     ) -> Numbers:
-        texts, places = distinct(self._cells.vectors[column].spelt())
+        cells, vector = self._cells, self._cells.vectors[column]
+        if not any(any(map(_MAY_BE_NUMBER.match, set(block))) for block in vector.texts()):
+            every = itertools.chain.from_iterable(vector.texts())
+            blank = np.fromiter(map({"", *missing}.__contains__, every), bool, cells.rows)
+            wrong = misfits(~blank, lambda row: _not_a_number(cells.cell(column, row)))
+            return Numbers(np.full(cells.rows, np.nan), blank, wrong, lambda _: "nan")
+        texts, places = distinct(vector.spelt())
         blank = np.array([not text or text in missing for text in texts], bool)
-        if not any(map(_MAY_BE_NUMBER.match, texts)):
-            wrong = misfits(~blank[places], lambda row: _not_a_number(texts[places[row]][:60]))
-            return Numbers(np.full(len(places), np.nan), blank[places], wrong, lambda _: "nan")
         bare, signs = texts, [""] * len(texts)
         if units and texts:
             bare, signs = map(list, zip(*map(split_unit, texts), strict=True))
@@ -219,7 +255,7 @@ class NumberReader:
         """The decimal marks that some column needs in order to be numbers."""
         columns = range(len(self._cells.names))
         read = (
-            self._read_simple(x) or self._read_any(x, MISSING, True, lambda *_: ".")
+            self._read_simple(x, MISSING) or self._read_any(x, MISSING, True, lambda *_: ".")
             for x in columns
         )
         return {numbers.mark for numbers in read if numbers.mark and not numbers.misfits}

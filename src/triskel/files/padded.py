@@ -9,7 +9,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from triskel.files import shelves
 from triskel.files.codebook import Column
+
+Matrix = np.ndarray | shelves.ShelvedMatrix
 
 #: The bytes of text in one word. With seven, words and their differences fit a signed int64.
 WORD_BYTES = 7
@@ -39,27 +42,41 @@ def unspell(spelt: np.ndarray, size: int = WORD_BYTES) -> list[str]:
     return [x.tobytes().rstrip(b"\0").decode(errors="replace") for x in letters[..., 8 - size :]]
 
 
-def pack(
-    fields: Sequence[Column], columns: Sequence[np.ndarray], rows: int, count: int | None = None
-) -> np.ndarray:
-    """The matrix of these columns, which have at most `rows` rows and are masked where NULL.
+def pack(fields: Sequence[Column], columns: Iterable[np.ndarray], rows: int, count: int) -> Matrix:
+    """The matrix of these columns, which have `count` of its `rows` and are masked where NULL.
 
-    Text may come as strings or as words. `count` is their length, if there may be no column.
+    Text may come as strings or as words. A large matrix is shelved, and its columns are taken one
+    at a time.
     """
-    count = len(columns[0]) if count is None else count
-    matrix = np.zeros((rows, width(fields)), np.int64)
-    matrix[:count, 0], start = 1, 1
+    shape = rows, width(fields)
+    large = shelves.ShelvedMatrix(*shape) if shape[0] * shape[1] > shelves.LARGE else None
+    matrix = np.empty((0, 0) if large else shape, np.int64)
+
+    def put(start: int, at: slice, block: np.ndarray) -> None:
+        if not large:
+            matrix[at, start : start + block.shape[1]] = block
+        for shelved, column in zip(large.columns[start:], block.T, strict=False) if large else ():
+            shelved.extend(column)
+
+    for at in shelves.blocks(rows):
+        put(0, at, (np.arange(at.start, at.stop) < count)[:, None].astype(np.int64))
+    start = 1
     for field, column in zip(fields, columns, strict=True):
-        null, values = np.ma.getmaskarray(column), np.ma.getdata(column)
-        null = null if null.ndim == 1 else null[:, 0]
-        if not field.required:
-            matrix[:count, start], matrix[count:, start] = null, 1
-            start += 1
-        if field.type == "number":
-            values = np.ascontiguousarray(values, np.float64).view(np.int64)
-        elif field.type in ("id", "text") and values.ndim == 1:
-            values = spell(np.where(null, "", values).tolist(), words(field))
-        values = values.reshape(count, words(field))
-        matrix[:count, start : start + words(field)] = np.where(null[:, None], 0, values)
-        start += words(field)
-    return matrix
+        for at in shelves.blocks(rows):
+            put(start, at, _block(field, column[at], at.stop - at.start))
+        start += width([field]) - 1
+    return large or matrix
+
+
+def _block(field: Column, cells: np.ndarray, rows: int) -> np.ndarray:
+    """A field's part of the matrix, for some cells and the padding that follows them."""
+    null, values = np.ma.getmaskarray(cells), np.ma.getdata(cells)
+    null = null if null.ndim == 1 else null[:, 0]
+    if field.type == "number":
+        values = np.ascontiguousarray(values, np.float64).view(np.int64)
+    elif field.type in ("id", "text") and values.ndim == 1:
+        values = spell(np.where(null, "", values).tolist(), words(field))
+    block = np.zeros((rows, 1 + words(field)), np.int64, order="F")
+    block[: len(null), 0], block[len(null) :, 0] = null, 1
+    block[: len(null), 1:] = np.where(null[:, None], 0, values.reshape(len(null), words(field)))
+    return block[:, int(field.required) :]

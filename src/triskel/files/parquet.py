@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from triskel.errors import StorageError
+from triskel.files import shelves
 from triskel.files.cells import TEXT, Cells, Reading, Vector, check_width
 from triskel.files.engine import connect, file_literal, identifier, literal
+from triskel.files.shelves import Shelved
+from triskel.scratch import Scratch
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -33,23 +37,32 @@ def read_parquet(path: Path, label: str, reading: Reading) -> Cells:
             check_width(len(fields), label)
             file = database.sql(f"FROM read_parquet({file_literal(path)}, hive_partitioning = 0)")
             kinds = [kind.id for kind in file.types]
-            selected = ", ".join(
+            selected = [
                 f"#{place}{'' if kind in {*_NUMBER_TYPES, 'blob'} else '::VARCHAR'} AS c{place}"
                 for place, kind in enumerate(kinds, start=1)
+            ]
+            ((rows,),) = file.count("*").fetchall()
+            scratch = Scratch() if rows * len(kinds) > shelves.LARGE else None
+            arrays = (
+                array
+                for each in (selected if scratch else [", ".join(selected)])
+                for array in file.project(each).fetchnumpy().values()
             )
-            arrays = list(file.project(selected).fetchnumpy().values())
+            names, vectors = [], []
+            for (name, digits), kind, array in zip(fields, kinds, arrays, strict=True):
+                # pandas keeps its row labels in such columns, and does not count them as data.
+                if not name.startswith("__index_level_"):
+                    names.append(name.strip())
+                    vector = _vector(array, kind, digits)
+                    if scratch:
+                        vector = replace(vector, stored=Shelved.of(scratch, vector.values))
+                    vectors.append(vector)
     except duckdb.Error as error:
         raise StorageError(
             f"{label} cannot be read as Parquet. Export it again, or give it the ending of its "
             f"real format. The cause: {str(error).splitlines()[0]}"
         ) from error
-    names, vectors = [], []
-    for (name, digits), kind, array in zip(fields, kinds, arrays, strict=True):
-        # pandas keeps its row labels in such columns, and does not count them as data.
-        if not name.startswith("__index_level_"):
-            names.append(name.strip())
-            vectors.append(_vector(array, kind, digits))
-    return Cells(label, names, vectors, len(arrays[0]), usual_mark=".")
+    return Cells(label, names, vectors, rows, usual_mark=".")
 
 
 def _fields(database: DuckDBPyConnection, path: Path) -> list[tuple[str, int]]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from triskel.files.cells import Cells, distinct
+from triskel.files.cells import Cells, alike
 from triskel.files.dates import is_date_like
 
 #: A value is told only if so many share it, and a draft points out those that fewer do.
@@ -73,7 +73,7 @@ def find_person(cells: Cells) -> int | None:
         for place, vector in enumerate(cells.vectors)
         if cells.names[place] and look_identifying(vector.spelt(slice(20)).tolist())
     ][:_COMPARED]
-    places = {place: distinct(cells.vectors[place].spelt())[1] for place in {*named, *shaped}}
+    places = {place: alike(cells.vectors[place]) for place in {*named, *shaped}}
     sizes = {place: int(values.max(initial=0)) + 1 for place, values in places.items()}
     # A column "member" with two values says yes or no.
     found = [place for place in named if sizes[place] > 2 or place in shaped]

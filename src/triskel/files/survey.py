@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from triskel.errors import StorageError
-from triskel.files.cells import MISSING, distinct, earliest
+from triskel.files.cells import MISSING, alike, distinct, earliest
 from triskel.files.dates import fitting_formats, is_compact, is_date_like
 from triskel.files.names import fold
 from triskel.files.numbers import Numbers, beyond_float64, is_number, split_unit
@@ -87,7 +87,7 @@ class Survey:
             if count > 1:
                 raise StorageError(f"{self.label} has several columns named {name!r}. Rename them.")
         person = self.person() if wary else None
-        people = distinct(self.cells.vectors[self.columns[person]].spelt())[1] if person else None
+        people = alike(self.cells.vectors[self.columns[person]]) if person else None
         columns = [self._describe(name, place, people) for name, place in self.columns.items()]
         for column in columns if wary and not names_people(person or "") else ():
             if look_identifying(list(map(str, column["categories"]))):
@@ -102,6 +102,8 @@ class Survey:
 
     def _read(self, place: int) -> Numbers:
         if place not in self._numbers:
+            if self.cells.is_large:
+                self._numbers.clear()
             self._numbers[place] = self.reader.read(place)
         return self._numbers[place]
 

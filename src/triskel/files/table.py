@@ -150,7 +150,7 @@ def read_table(
 
 def _column(cells: Cells, reader: NumberReader, column: int) -> PlainColumn:
     name, vector = cells.names[column], cells.vector(column)
-    if vector.values.dtype.kind == "f":
+    if vector.stored.dtype.kind == "f":
         return PlainColumn(name, np.ma.array(vector.values, np.float64, mask=vector.null), None)
     numbers = reader.read(column, missing=())
     if found := numbers.misfits or beyond_float64(numbers):

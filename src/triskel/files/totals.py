@@ -37,11 +37,12 @@ def check_totals(cells: Cells, reader: NumberReader) -> None:
         for index, column in enumerate(foot)
         if any(is_number(split_unit(text)[0]) for text in column)
     )
-    columns = [reader.read(x, units=True) for x in itertools.islice(numeric, _COLUMNS)]
+    columns = (reader.read(x, units=True) for x in itertools.islice(numeric, _COLUMNS))
     suspects = [(row, slice(row)) for row in range(max(2, last + 1 - _FOOT), last + 1)]
-    for row, others in [*suspects, (0, slice(1, None))]:
-        weighed = [_weigh(numbers, row, others) for numbers in columns]
-        chances = [chance for chance in weighed if chance is not None]
+    suspects.append((0, slice(1, None)))
+    weighed = [[_weigh(numbers, *suspect) for suspect in suspects] for numbers in columns]
+    for index, (row, others) in enumerate(suspects):
+        chances = [chance for column in weighed if (chance := column[index]) is not None]
         matches = [chance for chance in chances if chance < 1]
         if not matches or 2 * len(matches) < len(chances):
             continue

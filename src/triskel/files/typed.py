@@ -19,6 +19,7 @@ from triskel.files.engine import identifier, literal
 from triskel.files.keys import first_rows
 from triskel.files.names import fold, fold_further, listed, nearest
 from triskel.files.numbers import Numbers, is_number
+from triskel.files.shelves import blocks
 from triskel.files.table import Headings, Source, read_cells
 
 if TYPE_CHECKING:
@@ -194,6 +195,8 @@ class TypedTable:
 
     def _read(self, column: Column) -> _Read:
         if column.name not in self._done:
+            if self._cells.is_large:
+                self._done.clear()
             place = self._place(column)
             self._cells.vector(place, as_id=column.type == "id")
             readers: dict[str, Callable[[Column, int], _Read]] = {
@@ -317,21 +320,27 @@ class TypedTable:
         return codes, vector.null | (codes == blank)
 
     def _id(self, column: Column, place: int) -> _Read:
-        texts, inverse = distinct(self._cells.vectors[place].spelt())
-        spelt = list(map(ids.canonical, texts))
-        declared = {"", *map(ids.canonical, column.missing)}
-        null = np.array([x in MISSING or y in declared for x, y in zip(texts, spelt, strict=True)])
-        lost = np.array(list(map(ids.is_rounded, texts)), bool)
-        found = misfits(lost[inverse], lambda row: ids.rounded(texts[inverse[row]]))
-        values, null = np.array(spelt, object)[inverse], null.astype(bool)[inverse]
+        vector, declared = self._cells.vectors[place], {"", *map(ids.canonical, column.missing)}
+        values = np.empty(self.rows, object)
+        null, lost, unfit = (np.zeros(self.rows, bool) for _ in range(3))
+        for rows in blocks(self.rows):
+            texts, inverse = distinct(vector.spelt(rows))
+            spelt = list(map(ids.canonical, texts))
+            blank = [x in MISSING or y in declared for x, y in zip(texts, spelt, strict=True)]
+            values[rows], null[rows] = np.array(spelt, object)[inverse], np.array(blank)[inverse]
+            lost[rows] = np.array(list(map(ids.is_rounded, texts)))[inverse]
+            if column.range:
+                low, high = column.bounds
+                fit = [bool(_INTEGER.fullmatch(x)) and low <= int(x) <= high for x in spelt]
+                unfit[rows] = ~np.array(fit)[inverse]
+        found = misfits(lost, lambda row: ids.rounded(self._cells.cell(place, row)))
         if column.range:
             low, high = column.bounds
-            fit = [bool(_INTEGER.fullmatch(x)) and low <= int(x) <= high for x in spelt]
             reason = (
                 f"is not a whole number from {low} to {high}. Correct it, or in the codebook "
                 "widen the `range`, or take that out for ids that have letters."
             )
-            found += misfits(~np.array(fit, bool)[inverse] & ~null, self._quoted(place, reason))
+            found += misfits(unfit & ~null, self._quoted(place, reason))
         return _Read(values, null, found + self._too_long(column, place, values, null))
 
     def _text(self, column: Column, place: int) -> _Read:

@@ -18,6 +18,8 @@ from triskel.tables.ops import WIDE, emit
 BINS = 10
 #: No value reaches this, and no edge passes it.
 _LIMIT = 2.0**LARGEST
+#: A sort needs whole columns. With more values than this, they take turns.
+_SORTED_AT_ONCE = 1 << 21
 
 
 def edges(count: Expression, mean: Expression, std: Expression, least: np.ndarray) -> Expression:
@@ -54,8 +56,18 @@ def below(
     """
     with block.placement:
         x = tk.where(block.present, block.x, _LIMIT)
+    if at_owner and math.prod(x.shape) <= _SORTED_AT_ONCE:
+        return _search(x, groups, weights, edges, math.isqrt(len(x)))
     if at_owner:
-        return _search(x, groups, weights, edges)
+
+        def one_column(_: None, index: Expression) -> tuple[None, Expression]:
+            with x.placement:
+                column = x.take(index[None], 1)
+            # Many short runs make a tall array, which the compiler works through in pieces.
+            length = max(1, math.isqrt(len(x) // 9))
+            return None, _search(column, groups, weights, edges.take(index[None], 0), length)[:, 0]
+
+        return tk.scan(one_column, None, np.arange(x.shape[1]))[1].swapaxes(0, 1)
     x, members = tk.cast(x, WIDE), tk.cast(groups.T, tk.int32)
     if weights is not None:
         members = tk.concatenate([groups.T, groups.T * weights])
@@ -64,15 +76,15 @@ def below(
 
 
 def _search(
-    x: Expression, groups: Expression, weights: Expression | None, edges: Expression
+    x: Expression, groups: Expression, weights: Expression | None, edges: Expression, length: int
 ) -> Expression:
     """The counts for one owner's rows, in about 2 sqrt(rows) comparisons each, and not `rows`.
 
-    The owner sorts each column by group and value, and cuts it into runs. Comparing the runs' last
-    entries with an edge finds the run that it falls in, and a product picks that run unseen.
+    The owner sorts each column by group and value, and cuts it into runs of this `length`.
+    Comparing the runs' last entries with an edge finds the run that it falls in, and a product
+    picks that run unseen.
     """
     (rows, columns), count = x.shape, groups.shape[1]
-    length = math.isqrt(rows)
     runs = rows // length + 1
     with x.placement:
         # A row in no group gets the code after the last group's, as the padding does.

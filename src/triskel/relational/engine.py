@@ -9,8 +9,6 @@ from datetime import date
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from triskel.errors import FormatError, StorageError
 from triskel.files import padded
 from triskel.files.codebook import EPOCH, Codebook
@@ -40,7 +38,7 @@ def _seal(database: DuckDBPyConnection, rows: int) -> None:
     )
 
 
-def run(query: str, open_table: Callable[[str, Codebook, bool], TypedTable]) -> np.ndarray:
+def run(query: str, open_table: Callable[[str, Codebook, bool], TypedTable]) -> padded.Matrix:
     """The padded matrix that a tree asks for.
 
     Args:

@@ -21,6 +21,7 @@ from triskel.files.codebook import Codebook
 from triskel.files.extract import extract
 from triskel.files.matrix import typed_matrix
 from triskel.files.mended import MendedTable
+from triskel.files.padded import Matrix
 from triskel.files.prepare import prepare
 from triskel.files.survey import Survey
 from triskel.files.table import Opened, Source, read_cells
@@ -41,7 +42,7 @@ class Storage(Protocol):
 
     def load(
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
-    ) -> np.ndarray | str:
+    ) -> Matrix | str:
         """Return the value under `key`, which the caller may change.
 
         Args:
@@ -177,7 +178,7 @@ class FolderStorage:
 
     def load(
         self, key: str, *, columns: tuple[str, ...] | None = None, query: str = ""
-    ) -> np.ndarray | str:
+    ) -> Matrix | str:
         # An operator who is shown the columns must not have a query read others.
         if columns and query:
             raise StorageError(f"{key}: give either `columns` or `query`, not both.")
@@ -336,7 +337,7 @@ def _is_model(key: str) -> bool:
     return key.lower().endswith(".onnx")
 
 
-def _owners_part(query: str, table: Callable[[str, Codebook, bool], TypedTable]) -> np.ndarray:
+def _owners_part(query: str, table: Callable[[str, Codebook, bool], TypedTable]) -> Matrix:
     """Run an owner's part of a SQL query, which may read several of its files."""
     from triskel.relational import engine
 

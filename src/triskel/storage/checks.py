@@ -11,9 +11,10 @@ from triskel import dtypes
 from triskel.compiler.ranges import largest, remedy
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, ArgumentTypeError, RangeError, StorageError
+from triskel.files.shelves import ShelvedMatrix
 from triskel.graph.clear import to_units
 from triskel.graph.node import Graph, Node, ancestors
-from triskel.storage.backends import FolderStorage, Storage, Stored
+from triskel.storage.backends import FolderStorage, Storage
 
 
 def check_encoding(node: Node, value: np.ndarray) -> None:
@@ -87,12 +88,17 @@ def check_argument(node: Node, value: Any) -> np.ndarray:
     return converted.astype(dtype.storage, copy=False)
 
 
-def checked_load(node: Node, storage: Storage) -> Stored:
-    """The value of a host's `load`."""
+def checked_load(node: Node, storage: Storage, *, shelved: bool = False) -> Any:
+    """The value of a host's `load`. If `shelved`, that of a large table may stay on its shelves."""
     key, query = (text.value for text in node.args)
     with _at_line_of(node):
-        value = storage.load(key, columns=node.attrs["columns"], query=query)
+        loaded = storage.load(key, columns=node.attrs["columns"], query=query)
     dtype, where = node.dtype, f"{node.origin}: {key!r}"
+    if isinstance(loaded, ShelvedMatrix):
+        declared = (dtype, node.shape, node.attrs["bounds"]) == (dtypes.int64, loaded.shape, None)
+        if shelved and declared:
+            return loaded
+    value = np.asarray(loaded) if isinstance(loaded, ShelvedMatrix) else loaded
     if isinstance(value, str) and dtype == dtypes.string:
         return value
     if isinstance(value, str) or dtype == dtypes.string:

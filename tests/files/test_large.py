@@ -1,0 +1,74 @@
+"""A large table, whose columns wait on disk, reads as a small one does."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from triskel.errors import StorageError
+from triskel.files import shelves
+from triskel.files.codebook import Codebook, Column
+from triskel.files.extract import _sorting
+from triskel.graph.extract import Extract, Wanted
+from triskel.storage.backends import FolderStorage
+
+ROWS = 50
+FIELDS = (Column("id", "id", length=20), Column("x", "number"), Column("arm", "text", length=9))
+WANTED = (
+    *(Wanted("id", form) for form in ("hash", "spelling")),
+    Wanted("x", "number"),
+    Wanted("arm", "category", ("a", "é")),
+)
+
+
+def table():
+    random = np.random.default_rng(0)
+    x = np.where(random.random(ROWS) < 0.2, np.nan, random.normal(size=ROWS))
+    return pd.DataFrame({"id": [f"P{i}" for i in range(ROWS)], "x": x, "arm": ["a", "é"] * 25})
+
+
+def read(folder, name):
+    storage = FolderStorage(folder)
+    stated = Codebook(ROWS + 9, FIELDS, guessed=True).to_plain()
+    return storage.describe(name), storage.load(
+        name, query=Extract(stated, WANTED, False, "id").encode()
+    )
+
+
+def shelve(monkeypatch):
+    monkeypatch.setattr(shelves, "LARGE", 4)
+    monkeypatch.setattr(shelves, "BLOCK", 7)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_shelves_change_nothing(name, tmp_path, monkeypatch):
+    table().to_csv(tmp_path / "t.csv", index=False, na_rep="NA")
+    table().to_parquet(tmp_path / "t.parquet")
+    description, whole = read(tmp_path, name)
+    shelve(monkeypatch)
+    again, shelved = read(tmp_path, name)
+    assert again == description
+    assert isinstance(shelved, shelves.ShelvedMatrix)
+    np.testing.assert_array_equal(np.asarray(shelved), whole)
+    np.testing.assert_array_equal(shelved[5:23,], whole[5:23])
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "message"),
+    [
+        ("id", "p3", "line 42, column 'id': 'p3' is a duplicate of the id on line 5"),
+        ("id", "", "line 42, column 'id': the cell is blank"),
+        ("x", "1.2.3", "line 42, column 'x': '1.2.3' is not a number"),
+    ],
+)
+def test_a_fault_in_a_late_block_is_named(column, cell, message, tmp_path, monkeypatch):
+    spoilt = table().astype(object)
+    spoilt.loc[40, column] = cell
+    spoilt.to_csv(tmp_path / "t.csv", index=False)
+    shelve(monkeypatch)
+    with pytest.raises(StorageError, match=message):
+        read(tmp_path, "t.csv")
+
+
+def test_hashes_that_agree_in_part_are_sorted_by_the_rest():
+    words = np.random.default_rng(0).integers(0, [2, 3, 150], (200, 3))
+    np.testing.assert_array_equal(_sorting(words), np.lexsort(words.T))
