@@ -65,7 +65,12 @@ def multiply(values: Operands, node: Node, how: Bilinear = Step.__mul__, terms: 
     if not isinstance(node.dtype, Fixed):
         return reshare(product(first, second, how))
     out, spare = values.goal(node)
-    return replace(times(first, second, out.frac, out.whole + 2 * out.frac, how), spare=spare)
+    frac = _frac(x) + _frac(y)
+    return replace(times(first, second, frac - out.frac, out.whole + frac, how), spare=spare)
+
+
+def _frac(node: Node) -> int:
+    return node.dtype.fractional_precision or 0
 
 
 def scaled(values: Operands, node: Node, x: Node, by: Node, how: Bilinear, terms: int) -> Any:
@@ -74,12 +79,14 @@ def scaled(values: Operands, node: Node, x: Node, by: Node, how: Bilinear, terms
         factor = factor.map(Call(_reciprocal))
     factor = values.held(factor, node)
     whole = not isinstance(node.dtype, Fixed)
-    if whole or (scaling.exact_bits(factor) <= 0 and not values.is_untruncated(x)):
+    local = scaling.exact_bits(factor) <= 0 and x.dtype == node.dtype
+    if whole or (local and not values.is_untruncated(x)):
         share = values.share(x, node.placement)
         return share.map(lambda y: how(y, factor.words(y.host, y.ring)))
     out, spare = values.goal(node)
     if values.is_untruncated(x):
         waiting = values.untruncated(x, node.placement)
+        waiting = replace(waiting, shift=waiting.shift + _frac(x) - out.frac)
         if waiting.share or scaling.has_room(waiting, factor, out, terms, spare):
             return scaling.scale(waiting, factor, out, how, terms, spare)
     out, spare = values.goal(node, widening=True)

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from triskel.compiler.guards import Guards
-from triskel.compiler.proofs import SPARE, ceiling, is_checked, spare_bits
+from triskel.compiler.proofs import (
+    SPARE,
+    ceiling,
+    is_checked,
+    is_product,
+    product_spare,
+    spare_bits,
+)
 from triskel.dtypes import RINGS, DType, Fixed
 from triskel.fixedmath.formats import Public, Real, Untruncated, bounded
 from triskel.graph.node import Graph, Node, Placement
@@ -64,6 +71,10 @@ class Operands:
         if not (self.guards and node in self.guards.proofs.owing and is_checked(dtype)):
             return self.fixed(node), 0
         free = widening and dtype.ring < RINGS[-1]
+        if is_product(node):
+            return dtype, max(0, min(SPARE, product_spare(node)))
+        # A type with no room for a product says nothing of the ring in which one is waiting.
+        free = free or "into" in node.attrs or spare_bits(dtype) < 0
         return dtype, SPARE if free else min(SPARE, spare_bits(dtype))
 
     def held(self, factor: Public, node: Node, *, over: bool = False) -> Public:
@@ -71,7 +82,8 @@ class Operands:
         every result but 0 overflows. 2^70 times any secret would be 0 in a 64-bit ring."""
         if not (self.guards and node in self.guards.proofs.risky and is_checked(node.dtype)):
             return factor
-        top = ceiling(node.dtype) * (ceiling(node.dtype) if over else 2.0**node.dtype.frac)
+        frac = max(x.dtype.fractional_precision or 0 for x in node.args if not x.public)
+        top = ceiling(node.dtype) * (ceiling(node.dtype) if over else 2.0**frac)
         return factor.map(Call(_cut_down, float(int(top * _GOLDEN) | 1)))
 
     def undefined(self, node: Node, bit: Share) -> None:

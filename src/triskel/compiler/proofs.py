@@ -73,6 +73,20 @@ def spare_bits(dtype: Fixed) -> int:
     return dtype.ring - (dtype.whole + 2 * dtype.frac + 3)
 
 
+def product_ring(node: Node) -> int:
+    """The ring in which a product of secrets is worked out."""
+    return node.dtype.ring if "into" not in node.attrs else min(x.dtype.ring for x in node.args)
+
+
+def product_spare(node: Node) -> int:
+    """The bits of that ring that it leaves unused."""
+    assert isinstance(node.dtype, Fixed)
+    if "into" not in node.attrs:
+        return spare_bits(node.dtype)
+    fracs = sum(x.dtype.fractional_precision or 0 for x in node.args)
+    return product_ring(node) - (node.dtype.whole + fracs + 3)
+
+
 def is_tight(dtype: Fixed) -> bool:
     """Whether there is no room to work on two more integer bits, so its guards must be exact."""
     # A narrower ring can borrow a wider one for its work.
@@ -166,8 +180,8 @@ class Proofs(Analysis):
             return held
         top = most(dtype)
         # In the widest ring, there may be no room for a product of SLACK times the limit.
-        cramped = is_product(node) and dtype.ring == RINGS[-1]
-        cramped = cramped and result.size >= dtype.limit * 2 ** spare_bits(dtype)
+        cramped = is_product(node) and product_ring(node) == RINGS[-1]
+        cramped = cramped and result.size >= dtype.limit * 2 ** product_spare(node)
         if cramped or (result.size > top and self._grows(node, top)):
             self.risky.add(node)
             self.owing.add(node)

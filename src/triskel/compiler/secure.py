@@ -14,7 +14,7 @@ from triskel.compiler.operands import Operands, ShareRule, compact
 from triskel.compiler.ranges import MOST_FRAC
 from triskel.dtypes import Fixed, bool_
 from triskel.errors import ArgumentError, DTypeError
-from triskel.fixedmath import arrays, casts, curves, order, powers, sorting, statistics
+from triskel.fixedmath import arrays, casts, curves, order, powers, softmax, sorting, statistics
 from triskel.fixedmath.formats import Public, Real, Untruncated, Watch, ring_for, times
 from triskel.fixedmath.inverse import inverse
 from triskel.graph import clear
@@ -38,6 +38,9 @@ def _function(run: Callable[..., Share]) -> ShareRule:
 
     def rule(values: Operands, node: Node) -> Share:
         given = [arg for arg in operands(node) if not (arg.public and node.op == "div")]
+        if "into" in node.attrs:
+            x = values.real(node.args[0], node.placement)
+            return run(x, **{**node.attrs, "into": values.fixed(node)})
         out = values.fixed(node, *given)
         if out.frac > MOST_FRAC:
             raise DTypeError(
@@ -201,9 +204,18 @@ def _spread(values: Operands, node: Node) -> Share | Untruncated:
 def _softmax(values: Operands, node: Node) -> Share | Untruncated:
     keep = values.share(node.args[1], node.placement) if len(node.args) > 1 else None
     if not node.size:
-        return values.share(node.args[0], node.placement)
-    run = partial(statistics.softmax, log=node.op == "log_softmax")
-    return _function(lambda x, axis: run(x, keep, axis))(values, node)
+        return Share.filled(values.trio(node.placement), Ring(node.dtype.ring), node.dims, 0)
+
+    def run(x: Real, axis: Any, into: Fixed | None = None) -> Share:
+        if node.op == "log_softmax":
+            return softmax.log_softmax(x, keep, axis)
+        return softmax.softmax(x, keep, axis, into or x.type)
+
+    return _function(run)(values, node)
+
+
+def _gelu(x: Real, approximate: bool, into: Fixed | None = None) -> Share:
+    return (curves.gelu_tanh if approximate else curves.gelu)(x, into)
 
 
 def _view(values: Operands, node: Node) -> Share | Untruncated:
@@ -296,7 +308,7 @@ RULES: dict[str, ShareRule] = {
     "log1p": _function(_log1p),
     "sin": _function(curves.sine),
     "cos": _function(partial(curves.sine, quarter_turns=1)),
-    "gelu": _function(lambda x, approximate: (curves.gelu_tanh if approximate else curves.gelu)(x)),
+    "gelu": _function(_gelu),
     "sum": linear.sum_along,
     "total": stacks.add_up,
     "prod": _prod,

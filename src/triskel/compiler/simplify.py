@@ -9,7 +9,8 @@ from triskel.graph.node import Graph, Node
 from triskel.graph.ops import SCALINGS, names
 from triskel.graph.patterns import Rules, constant_factor, equals
 
-SIMPLER = Rules()
+# A rule would lose the type that `into` gives to a result.
+SIMPLER = Rules(lambda node: "into" not in node.attrs)
 _rule = SIMPLER.rule
 _BIT = ("cast", (lambda x: x.dtype.is_boolean, "bit"))
 
@@ -125,6 +126,8 @@ def simplify(graph: Graph) -> Graph:
 def _one_scaling(b: Builder, node: Node) -> Node:
     """(x * a) * c as x * (a * c), unless the type promises each rounding."""
     if not (outer := constant_factor(node)) or not (inner := constant_factor(outer[0])):
+        return node
+    if "into" in node.attrs or "into" in outer[0].attrs:
         return node
     (x, a), c = inner, outer[1]
     assert isinstance(node.dtype, Fixed)

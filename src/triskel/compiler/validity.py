@@ -90,6 +90,10 @@ class _Masks:
         self._b.at(node)
         if node.public or not any(x.dtype.is_fixedpoint for x in args):
             return node
+        if "into" in node.attrs:  # It was made from a program whose masks were rewritten already.
+            _refuse_strict(node, [self._pairs.get(x) for x in args])
+            _refuse_infinite_factor(node)
+            return node
         if decoded := self._decoded(old, node):
             return decoded
         if node.op == "carry":

@@ -10,12 +10,15 @@ from typing import Any
 
 from triskel.dtypes import Fixed
 from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, times
-from triskel.fixedmath.piecewise import Cut, evaluate, horner
-from triskel.fixedmath.tables import Function, fit, length_for, mp, whole
+from triskel.fixedmath.piecewise import Cut, evaluate, evaluate_clamped, horner
+from triskel.fixedmath.tables import PRECISION, Function, Pieces, fit, length_for, mp, whole
 from triskel.plan.steps import Ring, Step
 from triskel.protocols.lookup import SIZES, lookup
 from triskel.protocols.multiply import times_dealers
-from triskel.protocols.shares import Share
+from triskel.protocols.shares import Masked, Share
+
+#: About the bits that one more degree of a polynomial sends. A piece of a table sends one.
+_DEGREE = 150
 
 
 def _sigmoid(x: Any) -> Any:
@@ -34,7 +37,7 @@ def _softplus(x: Any) -> Any:
     return mp.log(1 + mp.exp(x))
 
 
-def _flattening(curve: Function, low: int, high: int | None) -> Callable[[Real], Share]:
+def _flattening(curve: Function, low: int, high: int | None) -> Callable[..., Share]:
     """A smooth function that flattens out on both sides: a table between two constant tails.
 
     It tends to `low` on the left, and to `high` on the right, or to x itself if `high` is None.
@@ -48,15 +51,30 @@ def _flattening(curve: Function, low: int, high: int | None) -> Callable[[Real],
             return left(x)
         return x + left(-x) if high is None else low + high - left(-x)
 
-    def run(x: Real) -> Share:
-        out, reach = x.type, 1
-        length = length_for(out.frac)
-        # The last piece but one must already be flat.
-        while abs(function(mp.ldexp(4 - length, reach) / length) - low) > mp.ldexp(
-            1, -out.frac - 1
-        ):
+    def layout(length: int, frac: int) -> tuple[int, range]:
+        """The fineness and the pieces of a table, of which the last but one is already flat."""
+        reach = 1
+        while abs(function(mp.ldexp(4 - length, reach) / length) - low) > mp.ldexp(1, -frac - 1):
             reach += 1
-        fineness, pieces = length.bit_length() - 2 - reach, range(-length // 2, length // 2)
+        return length.bit_length() - 2 - reach, range(-length // 2, length // 2)
+
+    @functools.cache
+    def with_tails(frac: int) -> tuple[Pieces, range]:
+        """The cheapest table whose first and last pieces are the tails' constants."""
+        tables = []
+        for length in SIZES:
+            fineness, pieces = layout(length, frac)
+            first, *others = fit(function, fineness, pieces[1:-1], length, frac).columns
+            ends = {pieces[0] % length: low, pieces[-1] % length: high or 0}
+            first = tuple(ends[i] << PRECISION if i in ends else a for i, a in enumerate(first))
+            tables.append((Pieces(fineness, (first, *others)), pieces))
+        return min(tables, key=lambda table: len(table[1]) + _DEGREE * len(table[0].columns))
+
+    def run(x: Real, into: Fixed | None = None) -> Share:
+        if into:
+            return evaluate_clamped(x, *with_tails(into.frac), into, rises=high is None)
+        out, length = x.type, length_for(x.type.frac)
+        fineness, pieces = layout(length, out.frac)
         cut = Cut(x, fineness)
         middle = evaluate(cut, fit(function, fineness, pieces, length, out.frac), out)
         tail = x.share if high is None else _filled(x, high << out.frac, out)
@@ -133,17 +151,29 @@ def _exp_table(pieces: range, frac: int) -> list[int]:
 def _exp_of_rest(cut: Cut, out: Fixed) -> Share:
     """e^(u / 2) by Taylor's series. Each of m and r, and an exact u, is at most 1/2 in size."""
     frac, ring = min(out.frac + 3, ROOM // 2 - 1), Ring(out.ring)
-    series = [1 << frac]
-    while series[-1] >> len(series):
-        series.append(whole(1 / mp.ldexp(mp.factorial(len(series)), len(series)), frac))
     if cut.exact:
         u, working = cut.truncate(), replace(out, frac=frac)
-        constants = [Share.filled(u.trio, ring, u.shape, term) for term in series]
+        constants = [Share.filled(u.trio, ring, u.shape, term) for term in _series(frac)]
         return (
             Real(horner(constants, u, cut.frac, working), working)
             .untruncated(out.frac)
             .truncate(out)
         )
+    factors = exp_of_remainders(cut, ring, frac)
+    product = times_dealers(Share.common(factors.trio, factors.c), factors.e)
+    return Untruncated(product, 2 * frac - out.frac, 2 * frac + 1).truncate(out)
+
+
+def _series(frac: int) -> list[int]:
+    series = [1 << frac]
+    while series[-1] >> len(series):
+        series.append(whole(1 / mp.ldexp(mp.factorial(len(series)), len(series)), frac))
+    return series
+
+
+def exp_of_remainders(cut: Cut, ring: Ring, frac: int) -> Masked:
+    """e^(m / 2) with left and right, and e^(r / 2) with the dealer. Cost: nothing."""
+    series = _series(frac)
 
     def local(rest: Step) -> Step:
         total = rest.filled(series[-1])
@@ -151,6 +181,4 @@ def _exp_of_rest(cut: Cut, out: Fixed) -> Share:
             total = (total * rest).shift_signed(frac) + term
         return total
 
-    factors = cut.remainders(ring, frac).map(local)
-    product = times_dealers(Share.common(factors.trio, factors.c), factors.e)
-    return Untruncated(product, 2 * frac - out.frac, 2 * frac + 1).truncate(out)
+    return cut.remainders(ring, frac).map(local)

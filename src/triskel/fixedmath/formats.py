@@ -34,10 +34,19 @@ ROOM = RINGS[-1] - 2
 
 
 def ring_for(bound: int, least: int = 64) -> Ring:
-    """The narrowest ring in which numbers below 2^bound can be truncated."""
+    """`least` or else the narrowest usual ring in which numbers below 2^bound can be truncated."""
     if bound > ROOM:
         raise DTypeError("This op needs more than 128 bits on the way. Use a type with fewer bits.")
-    return Ring(next(bits for bits in RINGS if bits >= max(bound + 2, least)))
+    return Ring(next(bits for bits in (least, *RINGS) if bits >= max(bound + 2, least)))
+
+
+def snug(bound: int) -> Ring:
+    """A ring of any width with just room to truncate numbers below 2^bound.
+
+    One that nearly fills its word takes all of it, since whole words need no packing.
+    """
+    word = ring_for(bound, RINGS[0])
+    return word if 8 * (bound + 2) > 7 * word.bits else Ring(bound + 2)
 
 
 def to_ring(x: Share, ring: Ring) -> Share:

@@ -13,13 +13,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from triskel.dtypes import Fixed
-from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, times, to_ring
+from triskel.dtypes import RINGS, Fixed
+from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, snug, times, to_ring
 from triskel.fixedmath.tables import Pieces
 from triskel.plan.steps import Ring, Step
 from triskel.protocols.compare import negative
 from triskel.protocols.lookup import SIZES, lookup, lookup_signed
-from triskel.protocols.multiply import times_bit, times_dealers
+from triskel.protocols.multiply import bit_to_number, times_bit, times_dealers
 from triskel.protocols.shares import Additive, Masked, Share, reshare
 from triskel.protocols.truncate import truncate
 
@@ -68,6 +68,10 @@ class Cut:
 
         return self._x.masked.map(remainder)
 
+    def below(self, piece: int) -> Share:
+        """Whether the index is less than this."""
+        return negative(self.index.plus(-piece), self._width)
+
     def clamp(self, pieces: range, middle: Share, low: Share | None, high: Share | None) -> Share:
         """`middle` where the index is among `pieces`, `low` below them and `high` above.
 
@@ -76,9 +80,9 @@ class Cut:
         reach = 1 << max(self._whole, 0)
         tails = []
         if low and pieces.start > -reach:
-            tails.append((negative(self.index.plus(-pieces.start), self._width), low))
+            tails.append((self.below(pieces.start), low))
         if high and pieces.stop <= reach:
-            tails.append((negative(self.index.plus(-pieces.stop), self._width).plus(1), high))
+            tails.append((self.below(pieces.stop).plus(1), high))
         if not tails:
             return middle
         inside = sum((bit for bit, _ in tails[1:]), tails[0][0]).plus(1)
@@ -95,8 +99,7 @@ def evaluate(cut: Cut, table: Pieces, out: Fixed) -> Share:
     Cost: a bit for each piece, 3k bits for each coefficient, and a truncation; 3 rounds.
     """
     fine = out.frac + _GUARD
-    slope = table.size_bits(1) if len(table.columns) > 1 else -fine
-    frac = max(1, fine + slope)  # Of m and r.
+    frac = _remainder_bits(table, fine)
     bound = max(table.size_bits(), 0) + fine + 2 * frac
     if cut.exact or bound > ROOM:
         u = cut.truncate()
@@ -109,20 +112,65 @@ def evaluate(cut: Cut, table: Pieces, out: Fixed) -> Share:
             .truncate(out)
         )
 
-    ring = ring_for(bound)
-    signed, sign = lookup_signed(cut.index, table.rounded(fine), ring)
-    rests = cut.remainders(ring, frac)
+    # The widest ring would nearly double the traffic of a polynomial that just misses the next.
+    ring = min(ring_for(bound), max(snug(bound), Ring(RINGS[1])))
+    terms = _polynomial(cut, cut.index, table.rounded(fine), ring, frac, 2 * frac)
+    return Untruncated(terms, _GUARD + 2 * frac, bound).truncate(out)
+
+
+def evaluate_clamped(x: Real, table: Pieces, pieces: range, out: Fixed, *, rises: bool) -> Share:
+    """As `evaluate`, where the first and last of `pieces` are constants that hold beyond them too.
+
+    If the function `rises`, x itself is added from the last piece on. The index is clamped before
+    the look-up, in a ring of a few bits. That sends less than `Cut.clamp`, in 3 more rounds.
+    """
+    cut, trio, slots = Cut(x, table.fineness), x.share.trio, Ring(len(pieces).bit_length() - 1)
+    low, high = (cut.below(edge) for edge in (pieces.start + 1, pieces.stop - 1))
+    high, index = high.plus(1), cut.index.narrow(slots).plus(-pieces.start)
+    # Counted from the first piece, the last is -1.
+    slot = times_bit((low + high).plus(1), Share(index.c, trio.deal(index.e)))
+    slot = reshare(slot - bit_to_number(high, slots)).plus(pieces.start)
+
+    fine = out.frac + _GUARD
+    frac = max(_remainder_bits(table, fine), x.type.frac - fine if rises else 1)
+    extra = frac * min(len(table.columns) - 1, 2) or frac
+    bound = max(table.size_bits(), x.type.whole if rises else 0) + fine + extra
+    ring = snug(bound)
+    terms = _polynomial(cut, slot.masked, table.rounded(fine), ring, frac, extra)
+    if rises:
+        shift = fine + extra - x.type.frac
+        tail = times_bit(high, to_ring(x.share, Ring(ring.bits - shift)))
+        terms += tail.map(lambda y: y.to(ring) << shift)
+    return Untruncated(terms, _GUARD + extra, bound).truncate(out)
+
+
+def _remainder_bits(table: Pieces, fine: int) -> int:
+    """The fraction bits of m and r, for a polynomial with `fine` of its own."""
+    return max(1, fine + (table.size_bits(1) if len(table.columns) > 1 else -fine))
+
+
+def _polynomial(
+    cut: Cut, index: Masked, columns: list[list[int]], ring: Ring, frac: int, extra: int
+) -> Additive:
+    """The piece at `index`, at the cut's remainder, times 2^extra.
+
+    m and r have `frac` fraction bits. `extra` is twice that, or for a straight line may equal it.
+    """
+    signed, sign = lookup_signed(index, columns, ring)
+    rests = cut.remainders(Ring(ring.word), frac)
     m = [rests.c.map(lambda y: y.filled(1 << frac)), rests.c]
     r = [rests.e.filled(1 << frac), rests.e]
     while len(m) < len(signed):
         m.append((m[-1] * m[1]).map(lambda y: y.shift_signed(frac)))
         r.append((r[-1] * r[1]).shift_signed(frac))
-    terms = []
+    m, r, terms = [y.to(ring) for y in m], [y.to(ring) for y in r], []
     for power in range(len(signed)):
         products = [a.halves * m[n] * math.comb(power + n, n) for n, a in enumerate(signed[power:])]
-        coefficient = reshare(Additive.between(cut.index.trio, sum(products[1:], products[0])))
-        terms.append(times_dealers(coefficient, sign * r[power]))
-    return Untruncated(sum(terms[1:], terms[0]), _GUARD + 2 * frac, bound).truncate(out)
+        halves, factor = sum(products[1:], products[0]), sign * r[power]
+        if extra == frac:  # Each term of a line has only one of m and r.
+            halves, factor = (signed[1].halves, factor) if power else (halves, sign)
+        terms.append(times_dealers(reshare(Additive.between(index.trio, halves)), factor))
+    return sum(terms[1:], terms[0])
 
 
 def horner(coefficients: Sequence[Share], u: Share, frac: int, working: Fixed) -> Share:

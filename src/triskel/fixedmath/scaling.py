@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from triskel.dtypes import Fixed
+from triskel.fixedmath.arrays import Form
 from triskel.fixedmath.formats import ROOM, Public, Untruncated, ring_for
 from triskel.plan.ops import Call
 from triskel.plan.steps import Step
 from triskel.protocols.multiply import Bilinear
-from triskel.protocols.shares import Additive, Share
+from triskel.protocols.shares import Share
 from triskel.protocols.truncate import widen
 
 #: The least extra fraction bits with which limbs are added up.
@@ -40,7 +41,7 @@ def _size_bits(factor: Public) -> float:
     return exponent - (mantissa == 0.5)
 
 
-def _times(x: Additive, mantissa: Public, how: Bilinear) -> Additive:
+def _times(x: Form, mantissa: Public, how: Bilinear) -> Form:
     return x.map(lambda y: how(y, mantissa.words(y.host, y.ring)))
 
 
@@ -87,7 +88,9 @@ def scale(
     """
     mantissa, product = _scaling(x, factor, out, terms, spare)
     if _has_room(product):
-        return replace(product, additive=_times(x.additive, mantissa, how))
+        # With no bits to drop, a replicated secret stays one.
+        share = _times(x.share, mantissa, how) if x.share and product.shift <= 0 else None
+        return replace(product, additive=_times(x.additive, mantissa, how), share=share)
     assert x.share
     ring, needed = x.additive.ring, product.bound + product.spare
     wide = ring_for(min(ROOM, max(needed, product.shift)), ring.bits)
@@ -129,13 +132,13 @@ def _rest(frac: int, c: np.ndarray) -> np.ndarray:
 
 def add(x: Untruncated, y: Untruncated, out: Fixed, spare: int) -> Untruncated | None:
     """x + y, if one ring holds both at the finer of their scales."""
-    shift, ring = max(x.shift, y.shift), x.additive.ring
+    shift, ring = max(x.shift, y.shift), min(x.additive.ring, y.additive.ring)
     widest = max(z.bound + shift - z.shift for z in (x, y))
     bound, spare = _assuming(widest + 1, out.whole + out.frac + shift, spare, x, y)
-    if ring != y.additive.ring or bound + spare > ring.bits - 2:
+    if bound + spare > ring.bits - 2:
         return None
-    total = (x.additive << shift - x.shift) + (y.additive << shift - y.shift)
-    return Untruncated(total, shift, bound, None, spare)
+    first, second = (z.additive.narrow(ring) << shift - z.shift for z in (x, y))
+    return Untruncated(first + second, shift, bound, None, spare)
 
 
 def summed(x: Untruncated, terms: int, out: Fixed, spare: int) -> Untruncated | None:

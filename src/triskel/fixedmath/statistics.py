@@ -1,15 +1,14 @@
-"""Means, variances and softmax, whose sums may be far larger than their type holds."""
+"""Means and variances, whose sums may be far larger than their type holds."""
 
 import math
 from dataclasses import replace
 from typing import Any
 
 from triskel.dtypes import Fixed
-from triskel.fixedmath import curves, order, powers
-from triskel.fixedmath.arrays import axes_of, count, leading, total
+from triskel.fixedmath import order, powers
+from triskel.fixedmath.arrays import count, total
 from triskel.fixedmath.formats import ROOM, Public, Real, Untruncated, ring_for, times, to_ring
 from triskel.fixedmath.scaling import scale
-from triskel.plan.steps import Ring
 from triskel.protocols.shares import Share
 
 _FLOAT_BITS = 51
@@ -71,31 +70,3 @@ def spread(x: Real, axis: Any, ddof: int, *, root: bool) -> Share:
     for bit in stopped:
         result = order.where(bit, result << (2 - root) * stride, result)
     return result
-
-
-def softmax(x: Real, keep: Share | None, axis: Any, *, log: bool) -> Share:
-    """Entries that are not kept count for nothing, and give 0."""
-    out, shape, n = x.type, x.share.shape, count(axis, x.share.shape)
-    share = x.share
-    if keep:
-        lowest = Share.filled(share.trio, share.ring, shape, 1 - (1 << x.bound))
-        share = order.where(keep, share, lowest)
-    kept_axes = tuple(1 if i in axes_of(axis, shape) else size for i, size in enumerate(shape))
-    share -= order.extreme(leading(share, axis), out, largest=True).reshape(kept_axes)
-
-    # Terms too small to show must not add up to something that does.
-    guard = max(2, n.bit_length() - 2)
-    fine = out.frac + guard
-    term = replace(out, ring=ring_for(2 * fine + 4).bits, whole=1, frac=fine)
-    terms = curves.exp(Real(share, replace(out, whole=out.whole + 1)), term, at_most_zero=True)
-    if keep:
-        terms = order.kept(keep, terms)
-    summed = Real(total(terms, axis), replace(term, whole=n.bit_length()))
-    if log:
-        share -= powers.log(summed, out).narrow(Ring(out.ring))
-        return order.kept(keep, share) if keep else share
-    inverse = replace(term, frac=min(out.frac + 1, fine))
-    factor = powers.reciprocal_of_count(summed, n, inverse)
-    return times(terms, factor, fine + inverse.frac - out.frac, fine + inverse.frac + 1).truncate(
-        out
-    )

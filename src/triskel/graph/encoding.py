@@ -178,8 +178,9 @@ def _untagged(value: Any) -> Any:
             return dtypes.NAMED[name]
         case ["fixed", int(ring), int(whole), int(frac), str(rounding), True]:
             dtype = dtypes.fixed(whole, frac, rounding=rounding)
-            # The type of a widened sum may leave its ring no room for a product.
-            if ring in dtypes.RINGS and ring >= whole + frac + 3:
+            # The type of a widened sum may leave its ring no room for a product. A calibrated one
+            # may have a ring of any width that fits a machine word.
+            if (ring in dtypes.RINGS or ring < dtypes.RINGS[1]) and ring >= whole + frac + 3:
                 return replace(dtype, ring=ring)
         case ["fixed", int(ring), int(whole), int(frac), str(rounding), False]:
             known = ring in dtypes.RINGS and rounding in dtypes.ROUNDINGS
@@ -324,7 +325,8 @@ class _Reader:
             case [str(op), place, bytes(positions), *flat]:
                 if op not in OPS or op in STAGING:
                     raise _unknown(f"the op {op[:40]!r}")
-                if new := [name for name in map(_name, flat[::2]) if name not in OPS[op].attrs]:
+                known = [*OPS[op].attrs, *["into"] * OPS[op].retypes]
+                if new := [name for name in map(_name, flat[::2]) if name not in known]:
                     raise _unknown(f"`{op}` with the attribute {new[0][:40]!r}")
                 self._edges = _within(self._edges + len(positions) // 4, MAX_EDGES, "operands")
                 pairs = zip(flat[::2], flat[1::2], strict=True)

@@ -30,8 +30,14 @@ class Interpreter:
     private carry, with the one public value that is about to become it.
     """
 
-    def __init__(self, graph: Graph, visit: Callable[[Node, list[Cell]], Cell]) -> None:
-        self._visit = visit
+    def __init__(
+        self,
+        graph: Graph,
+        visit: Callable[[Node, list[Cell]], Cell],
+        join: Callable[[list[Cell], Node], Cell] | None = None,
+    ) -> None:
+        """`join` takes the place of `stack`, which makes one cell of a loop's rows."""
+        self._visit, self._join = visit, join or stack
         self._cells: dict[Node, Any] = {}
         dying = _deaths(graph)
         self._bodies = {
@@ -73,7 +79,7 @@ class Interpreter:
                 pile.append(cells[source])
         for inner in (counter, *carries, *(inner for inner, _ in self._bodies[counter])):
             cells.pop(inner, None)
-        return state + list(map(_stack, piles, stacked))
+        return state + list(map(self._join, piles, stacked))
 
     def _entering(self, carry: Node, source: Node) -> Cell:
         """A public value that becomes a private carry takes on the limits of its type."""
@@ -83,7 +89,7 @@ class Interpreter:
         return self._visit(carry, [cell])
 
 
-def _stack(pile: list[Cell], source: Node) -> Cell:
+def stack(pile: list[Cell], source: Node) -> Cell:
     if not pile:
         return Cell(np.empty((0, *(source.shape or ())), source.dtype.storage))
     marks = exact = None

@@ -10,7 +10,7 @@ from triskel.compiler.proofs import (
     is_checked,
     is_guarded,
     is_product,
-    spare_bits,
+    product_spare,
 )
 from triskel.compiler.ranges import widened_from
 from triskel.compiler.verdict import Terms
@@ -101,7 +101,7 @@ class _Judge:
         if base := widened_from(node, self._bases):
             doubt += f" (widened from {base!r})"
         if node in proofs.risky and self._on and self._wraps(node, dtype):
-            spare = spare_bits(dtype)
+            spare = max(product_spare(node), 0)
             wider = "ring=128" if dtype.ring == 64 else "ring=64"
             yield Standing(
                 "neither",
@@ -135,6 +135,8 @@ class _Judge:
 
     def _wraps(self, node: Node, dtype: Fixed) -> bool:
         """Whether it is a product of secrets that may wrap round a ring with few bits to spare."""
-        spare = spare_bits(dtype)
+        if not is_product(node):
+            return False
+        spare = product_spare(node)
         large = self.proofs.unchecked(node).size >= dtype.limit * 2**spare
-        return is_product(node) and spare < SPARE and large
+        return spare < SPARE and large
