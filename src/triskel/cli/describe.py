@@ -18,6 +18,8 @@ def command(
         typer.Option(metavar="COLUMN", help="Describe each of its groups apart. Repeatable."),
     ] = None,
     min_count: Annotated[int | None, tables.threshold("Suppress figures from fewer rows.")] = None,
+    epsilon: tables.Epsilon = None,
+    max_rows: tables.MaxRows = None,
     full: Annotated[
         bool,
         typer.Option(
@@ -60,21 +62,24 @@ def command(
 ) -> None:
     """Show counts, means, quantiles, correlations and tests across owners' tables."""
     from triskel.learn import _paper
+    from triskel.learn._describing import with_budget
     from triskel.learn._methods import DESCRIBE, describe_options
     from triskel.learn._summary import to_plain
+    from triskel.tables.budgets import checked
     from triskel.tables.requests import open_request
 
-    options = describe_options(by, full or out is not None, quantiles or (), test or ())
+    options = describe_options(by, full or out is not None, quantiles or (), test or (), max_rows)
+    epsilon = checked(epsilon, max_rows)
     workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
             data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
         ) as given,
-        open_request(DESCRIBE, given, options, to=to, min_count=min_count) as job,
+        open_request(DESCRIBE, given, options, to=to, min_count=min_count, epsilon=epsilon) as job,
     ):
         if out:
             _paper.check_path(out, given)
-        summary = job.plan.summary(tables.carry_out(job, inspect, save_program))
+        summary = with_budget(job.plan.summary(tables.carry_out(job, inspect, save_program)), job)
     if as_json:
         typer.echo(json.dumps(to_plain(summary)))
     else:

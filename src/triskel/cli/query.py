@@ -24,6 +24,8 @@ def command(
     min_count: Annotated[
         int | None, tables.threshold("Withhold rows that rest on fewer people. 0 turns it off.")
     ] = None,
+    epsilon: tables.Epsilon = None,
+    max_rows: tables.MaxRows = None,
     row_id: tables.Id = None,
     join: tables.How = tables.Join.EXACT,
     exclude: tables.Exclude = None,
@@ -42,10 +44,12 @@ def command(
     from triskel.sql._method import QUERY
     from triskel.sql.answering import check_options
     from triskel.sql.given import given
+    from triskel.tables.budgets import capping, checked, spending
     from triskel.tables.requests import open_request
     from triskel.tables.sources import Tables
 
     check_options(min_count or 0, out)
+    epsilon, options = checked(epsilon, max_rows), capping(max_rows)
     workers = tables.connect(cluster, key, note, wait)
     if not table and not data:
         raise ArgumentError("Name the tables, with `--table NAME=OWNER:FILE` or `--data`.")
@@ -54,8 +58,11 @@ def command(
     with workers as runtime:
         named = tables.named_files(table)
         asked = given(sql, named, data=lined_up, runtime=runtime, helpers=helper or ())
-        with open_request(QUERY, asked, {}, to=to, out=out, min_count=min_count) as job:
+        with open_request(
+            QUERY, asked, options, to=to, out=out, min_count=min_count, epsilon=epsilon
+        ) as job:
             outputs = tables.carry_out(job, inspect, save_program, saves=out is not None)
+            spent = spending(job)
     plan, session = job.plan, job.session
     if out is None:
         rows = rows_of(plan.layout, session.received(outputs, "answer")["answer"])
@@ -64,4 +71,4 @@ def command(
         shown = session.received(outputs, "rows")
         result = f"result, {counted(int(shown['rows']), 'row')}," if shown else "result"
         tables.say(f"{tables.have(session)} the {result} in {out}.")
-    tables.say(*plan.notes())
+    tables.say(*plan.notes(), *spent.notes())

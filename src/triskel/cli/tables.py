@@ -81,6 +81,16 @@ Helper = Annotated[
     list[str] | None,
     typer.Option(metavar="HOST", help="A player, if there are under three owners. Repeatable."),
 ]
+Epsilon = Annotated[
+    float | None,
+    typer.Option(metavar="E", help="Add noise, and spend so much of the owners' privacy budgets."),
+]
+MaxRows = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="With --epsilon, the most rows that a person counts for. By default, 10."
+    ),
+]
 Inspect = Annotated[
     bool, typer.Option("--inspect", help="Only show who would learn what, and the cost.")
 ]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from triskel.cluster.request import Request
 from triskel.cluster.text import quoted
@@ -21,9 +21,13 @@ from triskel.learn._training import Training
 from triskel.learn._trees import plan_training
 from triskel.storage.backends import FolderStorage
 from triskel.tables.accounts import Telling, people
+from triskel.tables.budgets import capping
 from triskel.tables.requests import Job, Method, open_request
 from triskel.tables.session import Session
 from triskel.tables.sources import FilePath, Tables, check_name, several
+
+if TYPE_CHECKING:
+    from triskel.learn._noisy import NoisyStatistics
 
 _MODELS = {
     "linear": "a linear model",
@@ -33,18 +37,36 @@ _MODELS = {
 }
 
 
-def describe_options(by: Any, full: bool, quantiles: Any, tests: Any) -> dict[str, Any]:
+def describe_options(
+    by: Any, full: bool, quantiles: Any, tests: Any, max_rows: Any = None
+) -> dict[str, Any]:
     extras = Extras.of(full, quantiles, tests)
     plain = extras._replace(quantiles=tuple(map(float, extras.quantiles)))  # type: ignore[arg-type]
-    return {"by": several(by, "by", "column"), **plain._asdict()}
+    return {"by": several(by, "by", "column"), **plain._asdict(), **capping(max_rows)}
 
 
-def _plan_describe(session: Session, request: Request) -> Statistics:
-    options = dict(request.options)
-    return Statistics(session, options.pop("by"), request.min_count, Extras.of(**options))
+def _plan_describe(session: Session, request: Request) -> Statistics | NoisyStatistics:
+    options = request.options
+    extras = Extras.of(options["full"], options["quantiles"], options["tests"])
+    if request.epsilon is None:
+        return Statistics(session, options["by"], request.min_count, extras)
+    from triskel.learn._noisy import NoisyStatistics
+
+    return NoisyStatistics(session, request, options["by"], extras)
 
 
-def _tell_describe(plan: Statistics, request: Request) -> Telling:
+def _tell_noisy(plan: NoisyStatistics) -> Telling:
+    figures = "counts" + ", means, deviations and histograms" * bool(plan.numbers)
+    figures += ", with sums and numbers of blanks" * plan.extras.full
+    figures += " and quantiles" * bool(plan.extras.quantiles)
+    question = "a noisy description" + f", by {quoted(list(plan.by))}" * bool(plan.by)
+    roles = {"group": list(plan.by), "figure": [*plan.numbers, *plan.kinds]}
+    return Telling(question, f"noisy {figures}", plan.private.protection(), roles)
+
+
+def _tell_describe(plan: Statistics | NoisyStatistics, request: Request) -> Telling:
+    if not isinstance(plan, Statistics):
+        return _tell_noisy(plan)
     by, extras = [field.name for field in plan.by], plan.extras
     figures = ["counts", *["means, deviations, histograms and correlations"] * bool(plan.numbers)]
     figures += ["sums and numbers of blanks"] * extras.full
@@ -142,6 +164,6 @@ def _tell_predict(plan: Prediction, request: Request) -> Telling:
     )
 
 
-DESCRIBE = Method("describe", _plan_describe, _tell_describe, describe_options)
+DESCRIBE = Method("describe", _plan_describe, _tell_describe, describe_options, private=True)
 TRAIN = Method("train", _plan_train, _tell_train, lambda **x: train_options(*_recipe(**x)), 0)
 PREDICT = Method("predict", _plan_predict, _tell_predict, _predict_options, 0)

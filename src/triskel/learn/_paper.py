@@ -76,6 +76,8 @@ def _first_table(summary: Summary) -> Grid:
         rows += _named(name, [*_numbers(summary, j), *_missing(summary, name)])
     for name in summary.categories:
         rows += _named(name, [*_levels(summary, name), *_missing(summary, name)])
+    if summary.epsilon is not None:
+        rows.append(["Noise was added", f"epsilon {summary.epsilon:g}"])
     return Grid(heads, [row + [""] * (len(heads) - len(row)) for row in rows], words=2)
 
 

@@ -1,7 +1,10 @@
 """What the recipient of `describe` gets, and how it is shown."""
 
+from __future__ import annotations
+
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +13,10 @@ import numpy as np
 from triskel.display import Grid, Part, Printable
 from triskel.learn._comparing import Test
 
-#: Of what `triskel describe --json` prints: the usual figures, and those with the extras.
-VERSION, FULL_VERSION = 1, 2
+#: Of what `triskel describe --json` prints: the usual figures, with the extras, and with noise.
+VERSION, FULL_VERSION, NOISY_VERSION = 1, 2, 3
+_NOISY = {"rows", "count", "mean", "std", "histogram", "categories"}
+_NOISY |= {"sum", "missing", "percent", "quantiles"}
 #: A wider matrix of correlations is shown as a list of its strongest pairs.
 _MOST_IN_MATRIX, _MOST_PAIRS = 8, 20
 
@@ -40,6 +45,9 @@ class Summary(Printable):
             two groups, it is the mean over all pairs.
         tests: For each test that was asked for, and each column that it applies to, a named tuple
             of `name`, `statistic` and `pvalue`, as in `tests["t"]["age"].pvalue`.
+        epsilon: What its noise cost, if it has any. It then has no correlations, `smd` or tests.
+        low: With noise, a summary of the low ends of the figures' 95% intervals. `high` likewise.
+        budget_left: With noise, the least that an owner's study has left, if any has a budget.
     """
 
     by: str | tuple[str, ...] | None
@@ -61,6 +69,10 @@ class Summary(Printable):
     quantiles: dict[float, np.ndarray] = field(default_factory=dict)
     smd: dict[str, float] = field(default_factory=dict)
     tests: dict[str, dict[str, Test]] = field(default_factory=dict)
+    epsilon: float | None = None
+    low: Summary | None = None
+    high: Summary | None = None
+    budget_left: float | None = None
 
     def _title(self, group: Any, everyone: str) -> str:
         if self.by is None:
@@ -120,10 +132,23 @@ class Summary(Printable):
             if math.isnan(self.rows[g]):
                 parts.append(f"{title}: too few rows to show")
                 continue
-            parts.append(f"{title}: {_count(self.rows[g])} rows")
-            parts += self._numbers(g), self._categories(g), self._correlations(self.correlation[g])
+            rows = _with_ends(*(_count(x.rows[g]) for x in self._with_intervals))
+            parts += f"{title}: {rows} rows", self._grid(Summary._numbers, g)
+            parts.append(self._grid(Summary._categories, g))
+            parts += [self._correlations(self.correlation[g])] * (self.epsilon is None)
         parts += self._comparisons()
-        return [*parts, *map(self._histogram, range(len(self.columns))), " ".join(self.notes)]
+        histograms = (self._grid(Summary._histogram, j) for j in range(len(self.columns)))
+        return [*parts, *histograms, " ".join(self.notes)]
+
+    @property
+    def _with_intervals(self) -> list[Summary]:
+        return [self, *filter(None, (self.low, self.high))]
+
+    def _grid(self, make: Callable[[Summary, int], Grid], place: int) -> Grid:
+        """A table, in which each noisy figure is followed by its interval."""
+        grids = [make(summary, place) for summary in self._with_intervals]
+        rows = zip(*(grid.rows for grid in grids), strict=True)
+        return Grid(grids[0].header, [list(map(_with_ends, *x)) for x in rows], grids[0].words)
 
     def _correlations(self, matrix: np.ndarray) -> Grid:
         names = self.columns
@@ -151,9 +176,21 @@ class Summary(Printable):
         return Grid((self.columns[j], *heads), [(bins[i], *map(_count, counts[i])) for i in span])
 
 
+def _with_ends(cell: str, *ends: str) -> str:
+    return f"{cell} ({ends[0]} to {ends[1]})" if len(set(ends)) > 1 else cell
+
+
 def to_plain(summary: Summary) -> dict[str, Any]:
     """What `triskel describe --json` prints: lists for arrays, and None for NaN."""
+    figures, *ends = map(_figures, summary._with_intervals)
+    if not ends:
+        return figures
+    low, high = ({key: x for key, x in end.items() if key in _NOISY} for end in ends)
+    noise = {"epsilon": summary.epsilon, "budget_left": summary.budget_left}
+    return figures | {"version": NOISY_VERSION, **noise, "low": low, "high": high}
 
+
+def _figures(summary: Summary) -> dict[str, Any]:
     def plain(values: Any, kind: type = float) -> Any:
         missing = np.isnan(values)
         items = np.where(missing, 0, values).astype(kind).astype(object)

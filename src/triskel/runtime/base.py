@@ -85,6 +85,10 @@ class Runtime:
         """The threshold that a host's operator has set for this client's use of these files."""
         return None
 
+    def _budget_left(self, host: str, keys: Sequence[str]) -> float | None:
+        """The epsilon that this client may still spend on these files, if they have a budget."""
+        return None
+
     def _asking(self, request: Any) -> "Runtime":
         """A runtime that sends this request beside each program, if anybody would review it."""
         return self

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -15,6 +15,7 @@ from triskel.sql._method import QUERY
 from triskel.sql.answering import check_options
 from triskel.sql.given import given
 from triskel.sql.selecting import selectable
+from triskel.tables.budgets import capping, checked, spending
 from triskel.tables.requests import open_request
 from triskel.tables.sources import FilePath, Tables
 
@@ -32,12 +33,16 @@ class Result(Printable):
             if the result went to a file.
         notes: What was done to the result, such as that `min_count` applied.
         report: The run's time, bytes and rounds.
+        intervals: With `epsilon`, for each noisy column, each row's 95% interval as (low, high).
+        budget_left: With `epsilon`, the least that an owner's study has left, if any has a budget.
     """
 
     columns: list[str]
     rows: list[tuple[Any, ...]] | None
     notes: list[str]
     report: Report
+    intervals: dict[str, list[tuple[Any, Any]]] = field(default_factory=dict)
+    budget_left: float | None = None
 
     def _cells(self) -> list[list[Any]]:
         """By column. A data frame holds decimals as floats, as DuckDB's does."""
@@ -63,10 +68,11 @@ class Result(Printable):
         )
 
     def _parts(self) -> list[Part]:
-        return [
-            *([] if self.rows is None else Shown(self.columns, self.rows, _SHOWN)._parts()),
-            *self.notes,
-        ]
+        if self.rows is None:
+            return [*self.notes]
+        names = [f"{name}_{end}" for name in self.intervals for end in ("low", "high")]
+        rows = [sum(parts, ()) for parts in zip(self.rows, *self.intervals.values(), strict=True)]
+        return [*Shown([*self.columns, *names], rows, _SHOWN)._parts(), *self.notes]
 
     def __repr__(self) -> str:
         return str(self)
@@ -100,6 +106,8 @@ def query(
     *,
     to: str | Sequence[str] | None = None,
     min_count: int | None = None,
+    epsilon: float | None = None,
+    max_rows: int | None = None,
     out: FilePath | None = None,
     runtime: Runtime | None = None,
     helpers: Sequence[str] = (),
@@ -115,20 +123,30 @@ def query(
         to: The hosts that learn the result. Needed if there are several owners.
         min_count: Withhold each row that rests on fewer people. 0 turns that off. By default it
             is the owners' own threshold, or else 10.
+        epsilon: Add noise that makes the answer differentially private for each person, and spend
+            so much of the owners' budgets.
+        max_rows: With `epsilon`, the most rows that a person counts for. By default, 10.
         out: A CSV, TSV, Parquet or xlsx file for each recipient to write the result to.
         runtime: Where to run; then all paths are inside their owners' folders. By default, a
             local cluster is started.
         helpers: The hosts that make up the three players, if there are fewer owners.
     """
     check_options(0 if min_count is None else min_count, out)
+    epsilon, options = checked(epsilon, max_rows), capping(max_rows)
     asked = given(sql, tables, runtime=runtime, helpers=helpers)
-    with open_request(QUERY, asked, {}, to=to, out=out, min_count=min_count) as job:
-        outputs = job.run(saves=out is not None)
+    with open_request(
+        QUERY, asked, options, to=to, out=out, min_count=min_count, epsilon=epsilon
+    ) as job:
+        outputs, spent = job.run(saves=out is not None), spending(job)
     plan, session = job.plan, job.session
     found = (
         None if out else answers.rows_of(plan.layout, session.received(outputs, "answer")["answer"])
     )
-    return Result(plan.names, found, plan.notes(), outputs.report)
+    notes = [*plan.notes(), *spent.notes()]
+    if epsilon is None:
+        return Result(plan.names, found, notes, outputs.report)
+    rows, intervals = (None, {}) if found is None else plan.apart(found)
+    return Result(plan.names[: plan.asked], rows, notes, outputs.report, intervals, spent.left)
 
 
 def rows(

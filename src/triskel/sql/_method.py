@@ -4,7 +4,10 @@ from triskel.cluster.request import Request
 from triskel.cluster.text import quoted
 from triskel.errors import ArgumentError
 from triskel.sql.answering import Answering, check_options
+from triskel.sql.private.answering import PrivateAnswering
+from triskel.sql.private.plans import PrivatePlan
 from triskel.tables.accounts import Telling, people
+from triskel.tables.budgets import capping
 from triskel.tables.requests import Method
 from triskel.tables.session import Session
 
@@ -13,11 +16,16 @@ def _plan(session: Session, request: Request) -> Answering:
     if request.query is None:
         raise ArgumentError("A query needs its SQL.")
     check_options(request.min_count, request.out)
-    return Answering(session, request.min_count, session.path(request.out))
+    out = session.path(request.out)
+    if request.epsilon is None:
+        return Answering(session, request.min_count, out)
+    return PrivateAnswering(session, PrivatePlan(session, request), out)
 
 
 def _tell(plan: Answering, request: Request) -> Telling:
-    if request.min_count > 1:
+    if isinstance(plan, PrivateAnswering):
+        threshold = plan.private.protection()
+    elif request.min_count > 1:
         threshold = f"A row of the result is withheld if it rests on fewer than {people(request)}."
     else:
         threshold = "NONE. A row of the result may be one person's record."
@@ -26,4 +34,4 @@ def _tell(plan: Answering, request: Request) -> Telling:
     )
 
 
-QUERY = Method("query", _plan, _tell)
+QUERY = Method("query", _plan, _tell, capping, private=True)

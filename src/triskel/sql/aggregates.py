@@ -107,7 +107,7 @@ def _correlation(rows: int, x: Expr, y: Expr) -> Recipe:
     return Recipe([call for part in parts for call in part.calls], finish)
 
 
-def _fraction(q: Expr) -> tuple[int, int]:
+def fraction(q: Expr) -> tuple[int, int]:
     if q.op != "constant" or q.kind not in NUMBER or not 0 <= q.value <= 1:
         raise QueryError(
             "A quantile is one constant from 0 to 1. For several, call it several times."
@@ -116,12 +116,12 @@ def _fraction(q: Expr) -> tuple[int, int]:
 
 
 def _discrete(_: int, x: Expr, q: Expr) -> Recipe:
-    a, d = _fraction(q)
+    a, d = fraction(q)
     return Recipe([Call("ranked", (x, x), (a, -1 if a else 0, d))])
 
 
 def _continuous(_: int, x: Expr, q: Expr) -> Recipe:
-    (a, d), x = _fraction(q), _numeric(x)
+    (a, d), x = fraction(q), _numeric(x)
     step = constant(Fraction(1, d), "decimal", domains.decimal_places(Fraction(1, d)))
 
     def finish(low: Expr, high: Expr, count: Expr) -> Expr:

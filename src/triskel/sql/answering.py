@@ -39,10 +39,12 @@ class Answering:
     #: It needs no guards against overflow.
     exact = True
 
-    def __init__(self, session: Session, min_count: int, out: FilePath | None) -> None:
+    def __init__(
+        self, session: Session, min_count: int, out: FilePath | None, plan: QueryPlan | None = None
+    ) -> None:
         self.session, self._least = session, min_count
         self._key = None if out is None else session.key(out)
-        self._plan = QueryPlan(session, min_count)
+        self._plan = plan or QueryPlan(session, min_count)
         self.names = self._plan.query.names
         #: Set by `program`, since a double's places depend on how it was worked out.
         self.layout: dict[str, Any] = {}

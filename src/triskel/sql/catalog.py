@@ -50,7 +50,7 @@ def stacked(
     name: str, sources: Sequence[Source], *, counted: bool, names: list[str] | None = None
 ) -> Query:
     """Files one below the other: these columns of them, or else all, which they must share."""
-    scans = [Scan(x.owner, x.key, x.codebook, name) for x in sources]
+    scans = [Scan(x.owner, x.key, x.codebook, name, mended=x.mended) for x in sources]
     others = sources[1:] if names is None else ()
     names = names or [field.name for field in sources[0].codebook.columns]
     for source in others:
@@ -73,7 +73,7 @@ def stacked(
             _as_double(made) if any(_is_spelled_decimal(x, each) for x in sources) else made
         )
     if isinstance(relation, Union):
-        keys = [[sorted(map(fold, key)) for key in x.codebook.keys] for x in sources]
+        keys = [[sorted(map(fold, key)) for key in x.keys] for x in scans]
         shared = [key for key in keys[0] if all(key in own for own in keys)]
         relation.declared_keys = [tuple(columns[x] for x in key) for key in shared]
     person = next((x.codebook.person for x in sources if x.codebook.person), None)

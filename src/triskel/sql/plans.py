@@ -12,12 +12,12 @@ from triskel.files.names import listed
 from triskel.sql import lining_up
 from triskel.sql.catalog import Catalog, as_stored
 from triskel.sql.execution import Execution
-from triskel.sql.given import QueryTables
+from triskel.sql.given import QueryTables, given
 from triskel.sql.parsing import quoting
 from triskel.sql.selects import Binder
 from triskel.storage.codebooks import find_codebook
 from triskel.tables.session import Session
-from triskel.tables.sources import FilePath, Source
+from triskel.tables.sources import FilePath, Source, Tables
 
 
 def source(session: Session, owner: str, path: FilePath) -> Source:
@@ -29,8 +29,15 @@ def source(session: Session, owner: str, path: FilePath) -> Source:
     return told._replace(codebook=as_stored(told.codebook)) if told.guessed else told
 
 
+def as_query(tables: Tables) -> QueryTables:
+    """Tables that are only stacked or lined up are the query for all of `data`."""
+    if isinstance(tables, QueryTables):
+        return tables
+    return given("TRUE", tables, only_where=True, row_id=tables.id)
+
+
 class QueryPlan:
-    """Plans the query of a session whose tables are `QueryTables`.
+    """Plans the query of a session's tables.
 
     Attributes:
         individual: Whether each row is one person's, so that `min_count` withholds them all.
@@ -38,29 +45,36 @@ class QueryPlan:
     """
 
     def __init__(self, session: Session, min_count: int = 0, *, persons: bool = False) -> None:
-        tables = session.tables
-        assert isinstance(tables, QueryTables)
-        self._session, self._text = session, tables.text
+        self._session, tables = session, as_query(session.tables)
+        self.text = tables.text
 
         def sources(files: list[tuple[str, FilePath]]) -> list[Source]:
-            return [source(session, *file) for file in files]
+            return [self._source(*file) for file in files]
 
         self.catalog = Catalog({x: partial(sources, y) for x, y in tables.named.items()})
         self._data = lining_up.Data(tables.data, sources, self.catalog) if tables.data else None
         with quoting(tables.text):
-            binder = Binder(self.catalog, min_count, counted=persons or min_count > 1)
+            binder = self._binder(min_count, persons)
             self.query = binder.bind(tables.parsed(), top=True)
             self.relation = self.query.settle()
         self.individual, self.figures = binder.tally.individual, binder.tally.figures
         self._steps: list[Part] = []
 
+    def _source(self, owner: str, path: FilePath) -> Source:
+        return source(self._session, owner, path)
+
+    def _binder(self, min_count: int, persons: bool) -> Binder:
+        return Binder(self.catalog, min_count, counted=persons or min_count > 1)
+
+    def _anywhere(self) -> tuple[str, str]:
+        owner, path = next(iter(self._session.tables.files.items()))
+        return owner, self._session.key(path)
+
     @contextlib.contextmanager
     def executing(self) -> Iterator[Execution]:
         """On the players' placement. What the plan has taken for granted is checked at the end."""
-        session = self._session
-        owner, path = next(iter(session.tables.files.items()))
-        execution = Execution((owner, session.key(path)))
-        with quoting(self._text):
+        session, execution = self._session, Execution(self._anywhere())
+        with quoting(self.text):
             yield execution
             if self._data:
                 self._data.check(session, execution)

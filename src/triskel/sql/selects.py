@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -65,6 +65,7 @@ class Binder:
         least: The fewest people that a row of the result may rest on.
         counted: Whether to keep track of whom each row rests on.
         ctes: For each name, its definition and the binder that it was defined under.
+        release: Is offered each GROUP BY first, and says whether it has bound it, with noise.
     """
 
     catalog: Catalog
@@ -72,6 +73,7 @@ class Binder:
     counted: bool = False
     ctes: dict[str, tuple[exp.CTE, Binder, Scope | None]] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
+    release: Callable[[Terms, Sequence[Expr], Sequence[exp.Expr]], bool] | None = None
 
     def bind(self, node: exp.Expr, outer: Scope | None = None, *, top: bool = False) -> Query:
         """A query, within the scope whose columns it may read."""
@@ -218,7 +220,8 @@ class Binder:
         figures: dict[Expr, list[people.Basis]] = {}
         if aggregates or args.get("group") or args.get("having"):
             keys = _keys(args.get("group"), terms, items)
-            figures = summaries.group(terms, keys, aggregates, counted=self.least > 1)
+            if not (self.release and self.release(terms, keys, aggregates)):
+                figures = summaries.group(terms, keys, aggregates, counted=self.least > 1)
         if not top or args.get("distinct") or any(x.find(exp.Window, exp.Query) for x in later):
             # Whatever is made of a figure would take a NULL for the truth. So its whole row goes.
             query.region.bases += dict.fromkeys(x for own in figures.values() for x in own)

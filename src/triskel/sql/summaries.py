@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from sqlglot import exp
 
@@ -55,8 +56,15 @@ def windows_in(roots: Iterable[exp.Expr]) -> list[exp.Window]:
     return [node for node in _own_nodes(roots) if isinstance(node, exp.Window)]
 
 
-def _recipe(terms: Terms, node: exp.Expr) -> tuple[Recipe, list[Expr]]:
-    """An aggregate's recipe, and its arguments. The first is NULL where its FILTER says no."""
+class Applied(NamedTuple):
+    """An aggregate as it is written. Its first argument is NULL where its FILTER says no."""
+
+    name: str
+    args: Sequence[Expr]
+    distinct: bool
+
+
+def applied(terms: Terms, node: exp.Expr) -> Applied:
     function, keep, ordered = _function(node), TRUE, []
     while node is not function:
         if isinstance(node, exp.Filter):
@@ -72,6 +80,12 @@ def _recipe(terms: Terms, node: exp.Expr) -> tuple[Recipe, list[Expr]]:
     starred = name.startswith("count") and (not nodes or isinstance(nodes[0], exp.Star))
     args = [TRUE] if starred else list(map(terms, nodes))
     args[:1] = [when(keep, arg) for arg in args[:1]]
+    return Applied(name, args, distinct)
+
+
+def _recipe(terms: Terms, node: exp.Expr) -> tuple[Recipe, list[Expr]]:
+    """An aggregate's recipe, and its arguments."""
+    name, [*args], distinct = applied(terms, node)
     rows = sum(leaf.rows for leaf in terms.scope.query.region.leaves)
     rows += sum(each.right.rows for each in terms.scope.query.region.attachments)
     recipe = checked(name, functools.partial((AGGREGATES | EDGES)[name], max(rows, 1)), args)

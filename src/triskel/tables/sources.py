@@ -94,6 +94,7 @@ class Source(NamedTuple):
         guessed: Whether the codebook was guessed from the file, for lack of the owner's own.
             Its `rows` are then exact, and its levels only the values that many rows share.
         looks: For a guess, what some of its columns look like: "dates", "money" or "percentages".
+        mended: Whether a query has it made to fit its codebook, and not refused.
     """
 
     owner: str
@@ -101,6 +102,7 @@ class Source(NamedTuple):
     codebook: Codebook
     guessed: bool
     looks: Mapping[str, str] = MappingProxyType({})
+    mended: bool = False
 
     def __str__(self) -> str:
         return f"{self.owner}'s {self.key}"

@@ -1,0 +1,130 @@
+"""The plan of a query whose answer is noisy, and what its user is told of the noise."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from triskel.cluster.request import Request
+from triskel.display import counted
+from triskel.errors import ArgumentError
+from triskel.files.cells import Reading
+from triskel.files.names import listed
+from triskel.files.survey import Survey
+from triskel.files.table import read_cells
+from triskel.sql.parsing import quoting
+from triskel.sql.plans import QueryPlan, as_query
+from triskel.sql.private.calibration import MAX_ROWS, MISS, margin
+from triskel.sql.private.execution import PrivateExecution
+from triskel.sql.private.releases import Budget
+from triskel.sql.selects import Binder
+from triskel.tables.budgets import checked
+from triskel.tables.session import Session
+from triskel.tables.sources import FilePath, Source
+
+
+class PrivatePlan(QueryPlan):
+    """Plans a query over mended files. Its rows may still be people's, until they are tallied."""
+
+    def __init__(self, session: Session, request: Request) -> None:
+        epsilon = checked(request.epsilon, max_rows := request.options.get("max_rows"))
+        assert epsilon
+        self.budget = Budget(epsilon, max_rows or MAX_ROWS, request.min_count)
+        data = as_query(session.tables).data
+        self._id = data and data.id
+        if data and data.join == "inner":
+            raise ArgumentError(
+                "`--join inner` tells every host how many ids match. Leave it out: with "
+                "`--epsilon`, ids that do not match are dropped in silence."
+            )
+        super().__init__(session)
+
+    def _binder(self, min_count: int, persons: bool) -> Binder:
+        return Binder(self.catalog, counted=True, release=self.budget.release)
+
+    def _source(self, owner: str, path: FilePath) -> Source:
+        source, root = super()._source(owner, path), self._session.root
+        if source.guessed and root is None:
+            raise ArgumentError(
+                f"{source} has no codebook, so its worker tells its exact size, and no noise could "
+                f"hide a person. Ask its owner to run `triskel codebook {source.key}`."
+            )
+        if source.guessed and root is not None:
+            source = self._with_person(source, root / source.key)
+        return source._replace(mended=True)
+
+    def _with_person(self, source: Source, path: FilePath) -> Source:
+        """A local run's draft names no person. It is `--id`, or the column that seems to be one."""
+        book = source.codebook
+        name = self._id or Survey(read_cells(path, source.key, Reading())).person()
+        if (person := book.find(name or "")) is None:
+            return source
+        columns = tuple(replace(x, required=True) if x is person else x for x in book.columns)
+        return source._replace(codebook=replace(book, columns=columns, person=person.name))
+
+    @contextlib.contextmanager
+    def executing(self) -> Iterator[PrivateExecution]:
+        execution = PrivateExecution(self._anywhere(), self._session, self.budget)
+        with quoting(self.text):
+            yield execution
+        self._steps = [execution.explanation.grid()]
+
+    def facts(self) -> dict[str, Any]:
+        """The noise, as plain data. Sensitivities, scales and margins are in the column's units."""
+        budget = self.budget
+        statistics = [
+            {
+                "name": x.name,
+                "sensitivity": float(tallies.sensitivity(x) * x.unit),
+                "scale": float(Fraction(scale) * x.unit),
+                "margin": float(margin(scale) * x.unit),
+            }
+            for tallies, scales in budget.scales.items()
+            for x, scale in scales.items()
+        ]
+        return {"epsilon": budget.epsilon, "max_rows": budget.max_rows, "statistics": statistics}
+
+    def protection(self) -> str:
+        """For an owner's review."""
+        budget = self.budget
+        text = f"Every figure is noisy, and the answer spends an epsilon of {budget.epsilon:.12g}"
+        nameless = any(not x.codebook.person for each in self.catalog.used.values() for x in each)
+        text += (
+            " for each ROW of a table that names no `person`." if nameless else " for each person."
+        )
+        if budget.min_count > 1:
+            text += f" A group is withheld if its noisy count is under {budget.min_count:,}."
+        return text
+
+    def notes(self) -> list[str]:
+        """None of them depends on a row."""
+        budget = self.budget
+        parts = [part for tallies in budget.tallies for part in tallies.parts]
+        sources = list({str(x): x for each in self.catalog.used.values() for x in each}.values())
+        notes = [
+            f"Noise was added for an epsilon of {budget.epsilon:g}, for each person. An interval "
+            f"holds the figure without noise {1 - MISS:.0%} of the time."
+        ]
+        if any(part.drops for part in parts):
+            stacked = any(len(tallies.parts) > 1 for tallies in budget.tallies)
+            notes.append(
+                f"A person counts for at most {counted(budget.max_rows, 'row')}"
+                f"{' in each stacked file' * stacked}, and any more are left out. "
+                "`--max-rows` changes that, and the noise grows with it."
+            )
+        if budget.min_count > 1:
+            notes.append(
+                f"--min-count {budget.min_count} applied: a group is withheld if its noisy count "
+                f"of people is under {budget.min_count}."
+            )
+        if nameless := [x.key for x in sources if not x.codebook.person]:
+            notes.append(f"No `person` is named for {listed(nameless)}, so each row counts as one.")
+        if drafted := [x.key for x in sources if x.guessed]:
+            notes.append(
+                f"The ranges and levels of {listed(drafted)} were drafted from the data. So this "
+                "shows the noise's effect, and is not private. Write codebooks for that."
+            )
+        return notes
