@@ -21,15 +21,14 @@ import hashlib
 import math
 import secrets
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from triskel.cluster import failures, lasting, values
-from triskel.cluster.driver import Driver
-from triskel.cluster.event_loop import LINGER, Done, EventLoop
+from triskel.cluster import failures, values
+from triskel.cluster.event_loop import LINGER, Done
 from triskel.cluster.frames import LinkError
+from triskel.cluster.mesh import Mesh, Relayed
 from triskel.cluster.messages import Channel, Message
 from triskel.cluster.places import Places
 from triskel.cluster.policy import Policy
@@ -42,7 +41,6 @@ from triskel.runtime.outcome import Outcome
 from triskel.runtime.party import run_party
 from triskel.storage.backends import Storage
 
-LANES = ("data", "pulse")
 _NONCE_BYTES = 16
 _PROGRESS_SECONDS = 0.1
 
@@ -52,11 +50,7 @@ def run_id(nonces: dict[str, bytes]) -> str:
     return hashlib.sha256(b"".join(nonces[host] for host in sorted(nonces))).hexdigest()[:32]
 
 
-class Relayed(PeerError):
-    """The run ended elsewhere, and this is the reason that was given."""
-
-
-class Session:
+class Session(Mesh):
     """One run, from the client's greeting to the last closed link.
 
     While it lasts it is in `runs`, under its id, where the peers' links find it.
@@ -71,24 +65,13 @@ class Session:
         places: Places,
         channel: Channel,
     ) -> None:
+        super().__init__(endpoint, channel.wire.peer)
         self._places = places
         self._storage, self._policy, self._runs = storage, policy, runs
-        self._endpoint = endpoint
-        self._name = endpoint.name
-        self._limits = endpoint.roster.limits
         self._channel = channel
-        self._client = channel.wire.peer
         self._rights = endpoint.roster.clients[self._client]
-        self._events = EventLoop(self._limits.timeout)
-        self._run = ""
-        self._digest = ""
-        self._peers: list[str] = []
-        self._links: dict[tuple[str, str], Channel] = {}
-        self._driver: Driver | None = None
-        #: The client's messages that are due, those that came, and finished background work.
+        #: The client's messages that are due.
         self._due = ["run"]
-        self._arrived: dict[object, Any] = {}
-        self._finished: set[str] = set()
         self._over = False
         self._told_progress = -math.inf
 
@@ -105,34 +88,11 @@ class Session:
             self._over = True
             self._runs.pop(self._run, None)
             self._places.leave(self._placed)
-            # The data links go last, so that the peers hear the reason before they feel the break.
-            self._events.close(linger)
-            data = [link for (_, lane), link in self._links.items() if lane == "data"]
-            for link in data:
-                link.wire.cut()
-            self._events.join()
-            for link in data:
-                link.close()
-            self._arrived.clear()
+            self._close(linger)
 
     def stop(self) -> None:
         """End the run, from any thread."""
         self._events.deliver(Done("stop", error=PeerError(f"{self._name} is shutting down.")))
-
-    def attach(self, channel: Channel, hello: Message) -> None:
-        """Take a link that a peer opened, in that connection's thread."""
-        peer, lane = channel.wire.peer, hello.get("lane", str)
-        if peer not in self._peers or lane not in LANES:
-            raise RefusedError(f"{peer} has no part in this run")
-        if (hello.get("digest", str), hello.get("client", str)) != (self._digest, self._client):
-            error = RefusedError(
-                f"{self._name} and {peer} were sent different programs, or know a party by "
-                "different certificates. Compare their cluster files."
-            )
-            self._events.deliver(Done("link", error=error))
-            raise error
-        self._endpoint.reply(channel, "welcome")
-        self._events.deliver(Done((peer, lane), channel))
 
     def _conduct(self) -> None:
         nonce = secrets.token_bytes(_NONCE_BYTES)
@@ -170,10 +130,7 @@ class Session:
         outputs = {} if withholds else outcome.outputs
         layouts, buffers = values.pack(outputs)
 
-        self._finish(self._name)
-        for peer in self._peers:
-            self._events.send(peer, "finished")
-        self._until(lambda: self._settled)
+        self._settle()
         self._beside(outcome.commit)
         if outcome.overflow:
             self._record("failed", reason="A guard found an overflow.")
@@ -208,27 +165,6 @@ class Session:
                 f'the operator add "{self._name}" to `supply` in [clients.{self._client}].'
             )
         return self._policy.admit(program, self._client)
-
-    def _link(self) -> None:
-        """Open both links to each peer. Of two parties, the one whose name sorts first calls."""
-        wanted = [(peer, lane) for peer in self._peers for lane in LANES]
-        for peer, lane in wanted:
-            if self._name < peer:
-                self._events.spawn((peer, lane), self._call, peer, lane)
-        # Longer than a call may take, so that a caller's better diagnosis comes first.
-        deadline = time.monotonic() + 1.25 * self._limits.timeout
-        if not self._until(lambda: len(self._links) == len(wanted), deadline):
-            missing = next(link for link in wanted if link not in self._links)
-            raise LinkError(missing[0], "it did not connect")
-        wires = {peer: self._links[peer, "data"].wire for peer in self._peers}
-        self._driver = Driver(wires, self._limits.timeout)
-        self._events.beat_fields = lambda peer: (
-            {"sent": wires[peer].sent, "down": bool(wires[peer].fault)} if peer in wires else {}
-        )
-
-    def _call(self, peer: str, lane: str) -> Channel:
-        fields = {"run": self._run, "digest": self._digest, "client": self._client, "lane": lane}
-        return lasting.call(self._endpoint, peer, "link", watched=lane == "data", **fields)[0]
 
     def _compute(self, program: Submitted, arguments: dict[str, Any]) -> Outcome:
         assert self._driver
@@ -268,70 +204,31 @@ class Session:
         )
         self._until(lambda: "gone" in self._arrived)
 
-    def _finish(self, party: str) -> None:
-        self._finished.add(party)
-        if self._name in self._finished:
-            for peer in self._finished - {self._name}:
-                self._links[peer, "data"].wire.rest()
-
-    @property
-    def _settled(self) -> bool:
-        """Whether every party has succeeded. From then on, nobody can call the run off."""
-        return len(self._finished) > len(self._peers)
-
-    def _beside(self, function: Callable[..., Any], *args: object) -> Any:
-        """Call a function in another thread, and serve the channels meanwhile."""
-        self._events.spawn("work", function, *args)
-        return self._await("work")
-
     def _await(self, label: str, patience: float = math.inf) -> Any:
         if not self._until(lambda: label in self._arrived, time.monotonic() + patience):
             raise LinkError(self._client, "it did not go on with the run")
         return self._arrived.pop(label)
 
-    def _until(self, condition: Callable[[], bool], deadline: float = math.inf) -> bool:
-        while not condition():
-            event = self._events.next(deadline)
-            if event is None:
-                return False
-            if isinstance(event, Done):
-                self._on_done(event)
-            elif isinstance(event, LinkError):
-                self._on_loss(event)
-            elif event.sender == self._client:
-                self._on_client(event)
-            else:
-                self._on_peer(event)
-        return True
-
     def _on_done(self, done: Done) -> None:
         if done.label == "stop" and self._name in self._finished:
             return
-        value = done.result()
         if done.label == "progress":
-            self._events.send(self._client, "progress", done=value[0], total=value[1])
+            self._events.send(self._client, "progress", done=done.value[0], total=done.value[1])
         elif done.label == "placed":
             self._events.send(self._client, "placed")
-        elif isinstance(done.label, tuple):
-            peer, lane = done.label
-            if self._links.setdefault((peer, lane), value) is not value:
-                value.close()
-            elif lane == "pulse":
-                self._events.add(value)
         else:
-            self._arrived[done.label] = value
+            super()._on_done(done)
 
     def _on_loss(self, error: LinkError) -> None:
-        # Having told the others that it finished, a party must let them decide.
-        if self._name not in self._finished:
-            raise error
-        if error.peer == self._client:
+        if error.peer == self._client and self._name in self._finished:
             self._arrived["gone"] = True
-        elif error.peer not in self._finished:
-            raise error
+        else:
+            super()._on_loss(error)
 
-    def _on_client(self, message: Message) -> None:
-        if message.kind == "cancel":
+    def _on_message(self, message: Message) -> None:
+        if message.sender != self._client:
+            super()._on_message(message)
+        elif message.kind == "cancel":
             if self._name not in self._finished:
                 raise Relayed(f"{self._client} called the run off: {_reason(message)}")
         elif message.kind in ("leave", "queue") and self._due == ["run"]:
@@ -341,37 +238,18 @@ class Session:
         elif message.kind != "beat":
             raise message.malformed()
 
-    def _on_peer(self, message: Message) -> None:
-        if message.kind == "finished":
-            self._finish(message.sender)
-        elif message.kind == "failed":
-            if not self._settled:
-                raise Relayed(f"{message.sender} reports: {_reason(message)}")
-        elif message.kind != "beat":
-            raise message.malformed()
-        elif self._driver and "sent" in message.fields:
-            self._driver.promised[message.sender] = message.get("sent", int)
-            # A break that only the end which answered has seen.
-            if message.get("down", bool) and self._name < message.sender:
-                self._links[message.sender, "data"].wire.doubt("the connection closed")
-
     def _fail(self, error: Exception) -> None:
         """Tell everyone what they may know of why the run ended."""
         blame = "relayed" if isinstance(error, Relayed) else "own"
         if isinstance(error, LinkError):
-            self._events.drop(error.peer)
-            blame = "link"
-            error = PeerError(f"{self._name} lost its link to {error.peer}: {error.reason}.")
+            blame, error = "link", self._lost(error)
         elif isinstance(error, MemoryError) and not self._driver:
             error = failures.out_of_memory(self._name)
         if self._events.pause and blame != "own":
             error = PeerError(f"{self._name} {self._events.pause}, so the run was called off.")
         receives = self._name in self._rights.receive
         told = failures.for_client(error, self._policy, self._run, receives=receives)
-        reason = f"{self._name} failed with {failures.kind_of(error)}."
-        reason = told["reason"] if failures.is_for_all(error) else reason
-        for peer in self._peers:
-            self._events.send(peer, "failed", reason=reason[:2000])
+        reason = self._tell_peers(error)
         self._events.send(self._client, "failed", blame=blame, **told)
         with contextlib.suppress(TriskelError):
             self._record("refused" if isinstance(error, RefusedError) else "failed", reason=reason)
