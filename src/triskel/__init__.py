@@ -136,6 +136,7 @@ if TYPE_CHECKING:
         swapaxes,
         transpose,
     )
+    from triskel.language.sharing import share_once
     from triskel.language.tracing import Computation, computation
     from triskel.language.types import (
         AesKeyType,
@@ -211,6 +212,7 @@ _MODULES = {
     "language.values": (
         "cast constant full identity load ones ones_like output save zeros zeros_like"
     ),
+    "language.sharing": "share_once",
     "runtime.local": "LocalRuntime",
     "runtime.programs": "load_program save_program",
     "rehearsal.rehearse": "rehearse",

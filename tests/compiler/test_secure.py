@@ -1,6 +1,5 @@
 """Every row of the op table on shares, against its NumPy function and its predicted cost."""
 
-import msgpack
 import numpy as np
 import pytest
 from compiler.recorded import assert_not_grown
@@ -16,12 +15,13 @@ from triskel.graph.evaluate import unrounded
 from triskel.graph.node import Graph, Origin, Placement
 from triskel.graph.ops import CURVES, OPS, roles
 from triskel.reports.cost import predict
+from triskel.storage import shares
 
 JOINT, HERE = Placement("replicated", "joint", ("a", "b", "c")), Origin("program.py", 1)
 NUMBER, WIDE = tk.fixed(13, 18), tk.fixed(24, 40)
 #: These move values or shape a program. The tests of stages, loops and saved shares cover them.
 STRUCTURAL = {"argument", "constant", "load", "save", "output", "identity", "publish", "clock"}
-STRUCTURAL |= {"keep", "kept", "shape", "counter", "carry", "loop", "result"}
+STRUCTURAL |= {"keep", "kept", "shape", "counter", "carry", "loop", "result", "piece", "total"}
 REDUCING = [{"axis": None, "keepdims": False}, {"axis": -1, "keepdims": True}]
 POSITIVE = ("sqrt", "rsqrt", "log", "log2", "log1p")
 ROUNDING = {"mul": 1, "matmul": 1, "mean": 2, "cast": 1}
@@ -261,8 +261,8 @@ def test_one_players_saved_shares_are_noise_even_if_it_owns_the_secret(owner):
     )
     runtime = Unwatched()
     runtime.evaluate_computation(Graph([make("save", [key, shared], JOINT, HERE)]), {"x": x})
-    files = [msgpack.unpackb(runtime.storage[h].load_bytes(f"x.{h}.share")) for h in "abc"]
-    pairs = [[np.frombuffer(words, "<u8") for words in file["saves"][0]["words"]] for file in files]
+    saves = {host: shares.read(runtime.storage[host], "x", host)[0] for host in "abc"}
+    pairs = [shares.arrays(save, "", host, (1, 0), (0, 1)) for host, save in saves.items()]
     for first, second in pairs:
         assert np.unique([first, second, first + second, first - second]).size == 4 * x.size
     (a, c), (b, _), _ = pairs

@@ -85,6 +85,25 @@ def test_shares_from_version_1_still_load(tmp_path):
     assert Folder(tmp_path).load().tolist() == [[1.5, -2.25, 0.0], [8191.0, 2.0**-18, -7.0]]
 
 
+def test_a_save_replaces_shares_from_version_1(tmp_path):
+    shutil.copytree(GOLDEN, tmp_path, dirs_exist_ok=True)
+    folder = Folder(tmp_path)
+    folder.save([1.0], committing=())
+    assert folder.load().shape == (2, 3)
+    folder.save([2.0], committing=["lab"])
+    assert folder.load().tolist() == [2]
+
+
+def test_of_two_saves_at_once_the_last_to_commit_stays(folder):
+    runtime, graph = Unwatched(folder.storage, committing=()), SAVE.trace({"x": (1,)})
+    arguments = [{"clinic": {"x": np.array([x])}, "lab": {}, "helper": {}} for x in (1.0, 2.0)]
+    for results in [runtime._run(graph, given, None) for given in arguments][::-1]:
+        for outcome, _ in results.values():
+            outcome.commit()
+    assert folder.load().tolist() == [1]
+    assert sorted(folder.path.iterdir()) == sorted(map(folder.file, PLAYERS))
+
+
 def test_a_run_may_update_what_it_loads(folder):
     @tk.computation
     def update(x: tk.Argument(lab, dtype=NUMBER)):
@@ -117,9 +136,10 @@ def test_crashes_between_commits_leave_one_whole_save(folder, first, second):
 def test_a_crash_while_staging_keeps_the_last_save(folder):
     folder.save([1.0])
     folder.save([2.0], committing=["lab"])
-    untouched = folder.file("helper").read_bytes()
+    untouched = {path: path.read_bytes() for path in folder.path.glob("*.helper.*")}
     folder.save([3.0], committing=())
-    folder.file("helper").write_bytes(untouched)
+    for path, data in untouched.items():
+        path.write_bytes(data)
     assert folder.load().tolist() == [2]
 
 
@@ -159,13 +179,15 @@ def test_any_damage_to_a_file_is_noticed(folder):
     flipped = [good[:i] + bytes([good[i] ^ 1]) + good[i + 1 :] for i in range(len(good))]
     for bad in (*flipped, b"", good[:-1], good + b"\0", b"1,2\n3,4\n", b"\x91" * 5000):
         folder.file("lab").write_bytes(bad)
-        with pytest.raises(tk.StorageError, match=r"'model\.lab\.share' on 'lab' is damaged"):
+        with pytest.raises(
+            tk.StorageError, match=r"'model\.lab\.share' (on 'lab' is dam|.* newer)"
+        ):
             folder.load()
 
 
 def test_a_newer_version_asks_for_an_upgrade(folder):
     folder.save([1.0])
-    folder.file("lab").write_bytes(msgpack.packb({"format": "triskel shares", "version": 2}))
+    folder.file("lab").write_bytes(msgpack.packb({"format": "triskel shares", "version": 3}))
     with pytest.raises(tk.StorageError, match="Upgrade"):
         folder.load()
 

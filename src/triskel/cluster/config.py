@@ -71,6 +71,8 @@ class Limits:
     held: int = 16
     #: MiB of arguments to one worker, and of outputs from one worker, in one run.
     transfer_mib: int = 2048
+    #: MiB of saved shares that stay in a worker's memory between runs.
+    resident_mib: int = 4096
 
 
 _LIMIT_RANGES = {
@@ -78,6 +80,7 @@ _LIMIT_RANGES = {
     "runs": (1, 1024),
     "held": (0, 4096),
     "transfer_mib": (1, 1 << 24),
+    "resident_mib": (0, 1 << 24),
 }
 
 

@@ -29,6 +29,9 @@ _BLAMES = ("own", "lost", "link", "relayed")
 log = logging.getLogger("triskel")
 _encode = functools.lru_cache(maxsize=4)(encoding.dumps)
 
+#: A row of `Outcome.lines`, which may go on with a model's node.
+_LINE = (str, int, int, int)
+
 
 class Submission:
     """One run of a graph on the workers of its hosts.
@@ -249,7 +252,7 @@ class Submission:
         overflow, found = result.get("overflow", str), result.get("findings", list)
         if not (
             outputs.keys() <= set(names_at(result.sender, self._graph.outputs))
-            and all(_is_row(row, str, int, int, int) for row in lines)
+            and all(_is_row(row, *_LINE) or _is_row(row, *_LINE, int, str, str) for row in lines)
             and all(_is_row(row, bool, str, str, int) and 0 <= row[-1] < 2**31 for row in found)
             and "end" in clocks
             and all(type(label) is str and type(at) is float for label, at in clocks.items())
@@ -257,7 +260,7 @@ class Submission:
         ):
             raise result.malformed()
         shown = str if self._local else printable
-        lines = [(shown(file), *counts) for file, *counts in lines]
+        lines = [tuple(shown(x) if type(x) is str else x for x in row) for row in lines]
         found = [Finding(stops, shown(text), shown(file), at) for stops, text, file, at in found]
         outcome = Outcome(outputs, lines, clocks, overflow=shown(overflow), findings=found)
         return outcome, Meter(bytes_to, result.get("depth", int))

@@ -25,6 +25,7 @@ from triskel.cluster.session import Session
 from triskel.cluster.text import printable
 from triskel.cluster.tls import Endpoint
 from triskel.errors import RefusedError, RunError, TriskelError
+from triskel.storage import resident
 from triskel.storage.backends import Storage
 
 log = logging.getLogger("triskel.worker")
@@ -71,6 +72,7 @@ class Worker:
     def __init__(self, endpoint: Endpoint, storage: Storage, policy: Policy) -> None:
         self.endpoint = endpoint
         self.storage = storage
+        resident.of(storage).limit = endpoint.roster.limits.resident_mib << 20
         self.policy = policy
         #: The runs that were accepted and have not ended, by their ids.
         self.runs: dict[str, Session] = {}

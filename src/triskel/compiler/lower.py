@@ -29,6 +29,8 @@ from triskel.protocols.shares import Share
 
 #: Ops on shares that can neither round nor overflow, which a watcher works out for itself.
 _PLAIN = ("identity", "where", "clock", "kept")
+#: The elements of a saved tree that are shared in one round.
+_BATCH = 1 << 22
 
 
 def lower(
@@ -60,6 +62,10 @@ class _Lowering(Operands):
         #: Once the verdict on the guards is given, the barrier that every reveal waits for.
         self.gate: Step | None = None
         self._private: dict[Node, Step] = {}
+        #: What is shared only to be saved waits until the last batch of arrays is `_written`.
+        self._written: Step | None = None
+        self._writes: list[Step] = []
+        self._unwritten = 0
         self._filed: dict[Node, stacks.Filed] = {}
         #: The bytes that are still free for stacks that inner loops read again and again.
         self._room = stacks.REREAD
@@ -201,17 +207,19 @@ class _Lowering(Operands):
         # Sharing is charged to the line that made the value, as revealing is to the recipient's.
         self.script.origin = source.origin
         value = self._released(node, source)
+        if self._written and all(user.op == "save" for user in self.graph.users[node]):
+            value = self.script.after(self._written, value)
         encode, ring = Call(plaintext.encode, dtype=source.dtype), Ring(source.dtype.ring)
         return transfer.share(
             trio, self.script.compute(value.host, encode, [value], ring, source.dims)
         )
 
     def _fetch_shares(self, node: Node) -> Share:
-        def fetch(host: str, which: int) -> Step:
-            call, ring = Call(plaintext.fetch_share, node, which), Ring(node.dtype.ring)
+        def fetch(host: str, *form: int) -> Step:
+            call, ring = Call(plaintext.fetch_share, node, form), Ring(node.dtype.ring)
             return self.script.compute(host, call, [self.script.environment(host)], ring, node.dims)
 
-        return Share.held({host: (fetch(host, 0), fetch(host, 1)) for host in node.placement.hosts})
+        return Share.held({x: (fetch(x, 1, 0), fetch(x, 0, 1)) for x in node.placement.hosts})
 
     def _sink(self, node: Node) -> None:
         value = node.args[-1]
@@ -226,8 +234,20 @@ class _Lowering(Operands):
         else:
             (host,) = node.placement.hosts
             held = {host: [self._object(value, host)]}
+        if node.attrs.get("part"):
+            self._write_part(node, held)
+            return
         for host, arrays in held.items():
             self.script.effect(host, Call(plaintext.deliver, node), arrays)
+
+    def _write_part(self, node: Node, held: dict[str, Sequence[Step]]) -> None:
+        """One array of a tree goes to disk as soon as it exists, so the tree is never in memory."""
+        call = Call(plaintext.deliver, node)
+        self._writes += [self.script.note(host, call, x, x[0]) for host, x in held.items()]
+        self._unwritten += node.args[-1].size
+        if self._unwritten > _BATCH:
+            self._written = self.script.barrier("", self._writes)
+            self._writes, self._unwritten = [], 0
 
     def _flatten(self, node: Node, like: Node) -> list[Step]:
         """A value's arrays or objects, in the form that `like` has."""

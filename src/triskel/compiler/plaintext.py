@@ -25,6 +25,9 @@ class Environment(Protocol):
     def fetch(self, node: Node) -> Any:
         """The value of an `argument`, a `load` or a `kept`."""
 
+    def fetch_share(self, node: Node, form: tuple[int, int]) -> np.ndarray:
+        """Of a secret `load` or `kept`, the sum of these multiples of the host's two arrays."""
+
     def deliver(self, node: Node, *values: Any) -> None:
         """Take the operand of an `output`, a `save` or a `keep`."""
 
@@ -42,8 +45,8 @@ def fetch(node: Node, host: Environment) -> Any:
     return host.fetch(node)
 
 
-def fetch_share(node: Node, which: int, host: Environment) -> np.ndarray:
-    return host.fetch(node)[which]
+def fetch_share(node: Node, form: tuple[int, int], host: Environment) -> np.ndarray:
+    return host.fetch_share(node, form)
 
 
 def deliver(node: Node, host: Environment, *values: Any) -> None:

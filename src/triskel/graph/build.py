@@ -95,6 +95,11 @@ def check_runnable(node: Node) -> None:
             f"What a `{node.op}` names must be known before the run, so that operators can "
             "approve it. Give a string, or a string argument."
         )
+    elif texts and node.attrs["part"] and where.kind != "replicated":
+        problem = (
+            "Only shares can be kept as a tree under one key. Use a replicated placement, or a "
+            "key for each array."
+        )
     elif where.kind == "mirrored":
         problem = (
             f"{where.name!r} is mirrored, so it would show a private value to all its players. "

@@ -78,13 +78,16 @@ OPS: dict[str, Op] = {
     "argument": _input(INPUT, None, ALL, iv.DECLARED, failures.entering, EXACT,
         attrs={"name": str, **_TYPED}),
     "load": _input(INPUT, None, ALL, iv.DECLARED, failures.entering, EXACT,
-        takes=(STRING, STRING), attrs={"columns": _TUPLE, **_TYPED}, shaped_by=(0, 1)),
+        takes=(STRING, STRING), attrs={"columns": _TUPLE, "part": str, **_TYPED}, shaped_by=(0, 1),
+        implied={"bounds": None, "part": ""}),
     "constant": Op(ARRAY, lambda value, dtype: value, ALL, iv.CONSTANT, safe, EXACT,
         takes=(), attrs={"value": (np.ndarray, str), "dtype": DType},
         shape=lambda value, dtype: np.shape(value)),
+    # One key may hold the shares of many arrays, and `part` names one of them.
     # A program runs with guards if any of its outputs and saves asks for them.
     "save": _unit(SINK, None, ALL, iv.SAME, safe, EXACT,
-        takes=(STRING, "x"), attrs={"guards": bool}, implied={"guards": False}),
+        takes=(STRING, "x"), attrs={"guards": bool, "part": str},
+        implied={"guards": False, "part": ""}),
     "output": Op(SINK, itself, ALL, iv.SAME, safe, EXACT,
         kinds=ANY, attrs={"name": str, "guards": bool}, implied={"guards": False}),
     # The only op whose operand may lie on another placement: it shares, reveals or sends.

@@ -21,6 +21,7 @@ from triskel.language.encryption import key_shares
 from triskel.language.expression import Expression
 from triskel.language.origin import here, raised_at
 from triskel.language.placements import current, unplaced
+from triskel.language.saved_trees import Saves
 from triskel.language.types import Argument
 from triskel.reports.listing import disclosure_parts
 from triskel.rewrite import rewrite
@@ -158,10 +159,10 @@ class Computation:
             graph = Graph(self._roots(self._call(arguments)))
         finally:
             values.saves.reset(token)
-        for node in saves:
-            if node not in graph.roots:
-                message = "This `save` will not run. Return what it gives from the computation."
-                warnings.warn_explicit(message, UserWarning, *node.origin)
+        roots = set(graph.roots)
+        for origin in dict.fromkeys(node.origin.outer for node in saves if node not in roots):
+            message = "This `save` will not run. Return what it gives from the computation."
+            warnings.warn_explicit(message, UserWarning, *origin)
         return graph
 
     def _call(self, arguments: Mapping[str, Expression]) -> Any:
@@ -196,6 +197,9 @@ class Computation:
             named = [(f"output_{k}", item) for k, item in enumerate(items)]
         roots = []
         for name, item in named or [("", None)]:
+            if isinstance(item, Saves):
+                roots += [each._node for each in item]
+                continue
             if not isinstance(item, Expression) or not isinstance(name, str):
                 raise TraceError(
                     f"{self._origin}: A computation returns an expression, a tuple or list of "

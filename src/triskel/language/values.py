@@ -10,7 +10,7 @@ from triskel.dtypes import DType
 from triskel.errors import ArgumentError
 from triskel.graph import build
 from triskel.graph.node import Node, Placement, Shape
-from triskel.language import types
+from triskel.language import saved_trees, types
 from triskel.language.emit import Site, Where
 from triskel.language.expression import Expression
 from triskel.language.origin import here
@@ -120,8 +120,9 @@ def load(
     shape: Shape | None = None,
     columns: Any = None,
     bounds: tuple[float, float] | None = None,
+    like: Any = None,
     placement: Where = None,
-) -> Expression:
+) -> Any:
     """A value from a host's storage, or saved shares on a replicated placement.
 
     Args:
@@ -132,10 +133,21 @@ def load(
         shape: If given, shapes are checked while tracing, and costs are known before the run.
         columns: The names of the columns of a table to keep, in this order.
         bounds: (low, high), as for an `Argument`. Saved shares take none.
+        like: To load a tree of saved shares, that tree or one of the same form. Its leaves need
+            only a `shape` and a `dtype`, and `dtype` then stands for its floats.
         placement: By default, the current one.
     """
     site, vtype = Site.of(placement), types.merge(dtype, vtype)
     stored, shape = types.layout(vtype, types.as_shape(shape))
+    if like is not None:
+        if site.placement.kind != "replicated" or (shape, columns, bounds) != (None,) * 3:
+            raise site.refuse("`like` loads saved shares, and goes with nothing but `dtype`.")
+        names = _text(site, key, "key"), _text(site, query, "query")
+
+        def part(name: str, dtype: DType, shape: Shape | None) -> Node:
+            return _make(site, "load", *names, dtype=dtype, shape=shape, columns=None, part=name)
+
+        return saved_trees.loaded(site, like, stored if vtype else None, part)
     if columns is not None:
         columns = tuple(columns) if np.iterable(columns) and not isinstance(columns, str) else ()
         if not columns or not all(isinstance(name, str) for name in columns):
@@ -152,16 +164,21 @@ def load(
     return Expression(node, None if vtype == types.UnknownType() else vtype)
 
 
-def save(key: Any, value: Any, *, placement: Where = None) -> Expression:
+def save(key: Any, value: Any, *, placement: Where = None) -> Any:
     """Keep a value in a host's storage, or as shares on a replicated placement.
 
+    Shares may be a whole pytree of secrets, which `load` takes back with `like=`.
     It runs only if the computation returns what this call gives.
     """
     site = Site.of(placement)
-    node = _make(site, "save", _text(site, key, "key"), site.pull(_value(site, value)))
+    name, is_tree = _text(site, key, "key"), saved_trees.is_tree(site, value)
+    nodes = [
+        _make(site, "save", name, site.pull(_value(site, leaf)), part=part)
+        for part, leaf in (saved_trees.named(value) if is_tree else {"": value}).items()
+    ]
     if (made := saves.get()) is not None:
-        made.append(node)
-    return Expression(node)
+        made += nodes
+    return saved_trees.Saves(map(Expression, nodes)) if is_tree else Expression(nodes[0])
 
 
 def output(tag: str, value: Any, *, placement: Where = None) -> Expression:

@@ -11,7 +11,7 @@ import ctypes
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -31,6 +31,8 @@ Running = Generator[Exchange | Notice, Any, None]
 
 _LOW = (1 << 64) - 1
 _PROGRESS_SECONDS = 0.05
+#: A program with so many rounds outside its loops, such as a deep model, counts them as turns.
+_MANY_ROUNDS = 200
 
 
 @dataclass
@@ -46,7 +48,16 @@ class _State:
     progress: Progress | None = None
     turns_done: int = 0
     turns: int = 0
+    shown: float = 0.0
     executions: dict[Schedule, int] = field(default_factory=dict)
+
+    def turn_done(self, *, tell: bool = False) -> None:
+        assert self.progress
+        self.turns_done += 1
+        due = time.monotonic() > self.shown + _PROGRESS_SECONDS
+        if tell or due or self.turns_done == self.turns:
+            self.shown = time.monotonic()
+            self.progress(self.turns_done, self.turns)
 
 
 class Machine:
@@ -61,6 +72,8 @@ class Machine:
         steps = plan.block.steps
         self._environments = [x for x in steps if x.op == "environment" and x.host == host]
         state.turns = sum(loop.detail_as(Repeat).turns or 0 for loop in region.bodies)
+        self._rounds_count = len(plan.rounds) >= _MANY_ROUNDS
+        state.turns += self._root.exchanges * self._rounds_count
         #: The bytes that it holds between runs.
         self.size = self._arena.size
 
@@ -77,7 +90,7 @@ class Machine:
         state.turns_done, state.executions = 0, {}
         state.objects.update(dict.fromkeys(self._environments, environment))
         try:
-            yield from self._root.run()
+            yield from self._root.run(counted=self._rounds_count and progress is not None)
         finally:
             state.objects.clear()
             state.streams, state.progress = {}, None
@@ -91,9 +104,11 @@ def _memory(address: int, size: int) -> memoryview:
 def _array(place: Place, x: Step, view: View | None = None) -> np.ndarray:
     dtype = DTYPES[x.ring.word]
     whole = np.frombuffer(_memory(place.address, x.size * dtype.itemsize), dtype)
-    if view is None:
-        return whole.reshape(x.shape)
-    strides = [stride * dtype.itemsize for stride in view.strides]
+    return whole.reshape(x.shape) if view is None else _viewed(whole, view)
+
+
+def _viewed(whole: np.ndarray, view: View) -> np.ndarray:
+    strides = [stride * whole.itemsize for stride in view.strides]
     return np.lib.stride_tricks.as_strided(whole[view.offset :], view.shape, strides)
 
 
@@ -112,8 +127,10 @@ class _Block:
         self._pools = [(g, _memory(pool.address, pool.size)) for g, pool in layout.pools.items()]
         self._tables: list[np.ndarray] = []  # Kernels hold only the addresses of these.
         self._rounds = list(self._bind())
+        self.exchanges = sum(type(pause) is Exchange for _, pause in self._rounds)
 
-    def run(self) -> Running:
+    def run(self, *, counted: bool = False) -> Running:
+        """If `counted`, each round counts as a turn for the run's progress."""
         state = self._state
         state.executions[self._plan] = state.executions.get(self._plan, 0) + 1
         for group, pool in self._pools:
@@ -125,6 +142,8 @@ class _Block:
                 call()
             if type(pause) is Exchange:
                 yield pause
+                if counted:
+                    state.turn_done()
             elif pause:
                 yield from pause()
         if self._plan.block.probes:
@@ -208,6 +227,8 @@ class _Block:
         step, out = task.step, task.out
         if task.op == "compute":
             return self._compute(task)
+        if task.op == "matmul" and not all(x.ring for x in step.args):
+            return self._product_in_place(task)
         assert out is not None
         args = [arg for arg in task.args if isinstance(arg, Place)]
         addresses = [place.address for place in (out, *args)]
@@ -238,6 +259,28 @@ class _Block:
         self._tables.append(lookup.byte_sums(step.detail_as(np.ndarray)))
         sizes = step.args[1].size, source.shape[-1], step.shape[0]
         return partial(lookup.select_sum, *addresses, self._tables[-1].ctypes.data, *sizes)
+
+    def _product_in_place(self, task: Task) -> Bound:
+        """A product with an operand that lies outside the arena, and may have moved since."""
+        step, objects, spent = task.step, self._state.objects, self._region.spent.get(task, [])
+        assert task.out is not None
+        out, views = _array(task.out, step), step.detail_as(tuple)
+
+        def operand(arg: Place | Step, x: Step, view: View, address: int) -> np.ndarray:
+            if isinstance(arg, Place):
+                return _array(arg, x, view)
+            return _viewed(np.frombuffer(_memory(address, objects[x].nbytes), out.dtype), view)
+
+        @lru_cache(maxsize=1)  # It holds addresses only, and so keeps no shares alive.
+        def prepared(*addresses: int) -> Bound:
+            return matmul.prepare(out, *map(operand, task.args, step.args, views, addresses))
+
+        def call() -> None:
+            prepared(*(0 if x.ring else objects[x].ctypes.data for x in step.args))()
+            for x in spent:
+                del objects[x]
+
+        return call
 
     def _compute(self, task: Task) -> Bound:
         step, objects, function = task.step, self._state.objects, task.step.detail_as(Call)
@@ -294,7 +337,7 @@ class _Loop:
         objects.update({carry.current: objects[carry.initial] for carry in self._objects})
         objects.update({whole: [] for _, whole in self._lists})
         progress = state.progress if turns and self._loop.body.depth == 1 else None
-        turn, shown = 0, 0.0
+        turn = 0
         while objects[self._objects[0].current] if turns is None else turn < turns:
             for counter in self._counters:
                 objects[counter] = np.array(turn, np.int64)
@@ -308,10 +351,7 @@ class _Loop:
             objects.update({carry.current: objects[carry.following] for carry in self._objects})
             turn += 1
             if progress:
-                state.turns_done += 1
-                if turn == turns or time.monotonic() > shown + _PROGRESS_SECONDS:
-                    shown = time.monotonic()
-                    progress(state.turns_done, state.turns)
+                state.turn_done(tell=turn in (1, turns))
         objects.update({carry.final: objects[carry.current] for carry in self._objects})
         for x in (*spent, *self._own):
             objects.pop(x, None)

@@ -304,7 +304,7 @@ def _vanished(node: Node, tally: _Tally) -> bool:
 
 
 def _name(end: Node) -> str:
-    return end.attrs["name"] if end.op == "output" else end.args[0].value
+    return end.attrs["name"] if end.op == "output" else end.args[0].value + end.attrs["part"]
 
 
 def _reference(node: Node, args: list[Cell], ideal: Any) -> Any:

@@ -97,11 +97,10 @@ def disclosures(graph: Graph) -> Disclosures:
         events += _verdict(graph, _members(reduce(int.__or__, guarded, 0), sources))
     events.sort(key=lambda event: KINDS.index(event.kind))
     trios = dict.fromkeys(x.placement for x in graph.nodes if x.placement.kind != "host")
-    writes = [
-        Write(text_of(x.args[0]), x.placement, _members(reach[x, "data"], sources))
-        for x in graph.nodes
-        if x.op == "save"
-    ]
+    written: dict[tuple[str | None, Placement], int] = defaultdict(int)
+    for node in (x for x in graph.nodes if x.op == "save"):
+        written[text_of(node.args[0]), node.placement] |= reach[node, "data"]
+    writes = [Write(*where, _members(mask, sources)) for where, mask in written.items()]
     return Disclosures(graph.hosts, tuple(trios), sources, tuple(events), tuple(writes))
 
 
@@ -216,7 +215,8 @@ def _events(
         key = text_of(node.args[0])
         under = "a key chosen at run time" if key is None else repr(key)
         verb = "save shares of" if node.secret else "saves"
-        yield "save", here, f"{verb} {_described(node.args[1])} under {under}", data
+        what = "one array of a tree" if node.attrs["part"] else _described(node.args[1])
+        yield "save", here, f"{verb} {what} under {under}", data
     if node.shape is None and node.dtype.kind not in ("string", "unit"):
         if node.op in SOURCES:
             yield "shape", everyone, f"learn the shape of {source_of(node)}", (node, "shape")

@@ -5,7 +5,7 @@ import math
 from triskel.display import Grid, Part, counted
 from triskel.graph.node import Graph
 from triskel.reports.disclosure import disclosures
-from triskel.reports.sources import Source
+from triskel.reports.sources import REVISION, Source
 
 
 def disclosure_parts(graph: Graph) -> list[Part]:
@@ -14,7 +14,7 @@ def disclosure_parts(graph: Graph) -> list[Part]:
     trios = [(x.name, x.kind, ", ".join(x.hosts)) for x in found.placements]
     groups: dict[object, list[Source]] = {}
     for x in found.sources:
-        groups.setdefault((x.origin, str(x), x.whole) if x.whole else x, []).append(x)
+        groups.setdefault((x.origin, str(x)) if x.is_model else x, []).append(x)
     inputs = [(str(x[0].origin), str(x[0]), _extent_of_all(x)) for x in groups.values()]
     events = [
         (
@@ -34,11 +34,11 @@ def disclosure_parts(graph: Graph) -> list[Part]:
 
 def _extent_of_all(sources: list[Source]) -> str:
     """A model has hundreds of tensors, and one row stands for them."""
-    if not sources[0].whole:
+    if not sources[0].is_model:
         return _extent(sources[0])
     shapes = [x.shape for x in sources if x.shape is not None]
     numbers = f"{sum(map(math.prod, shapes)):,}" if len(shapes) == len(sources) else "any"
-    return f"{counted(len(sources), 'array')} of {sources[0].whole}, with {numbers} numbers in all"
+    return f"{counted(len(sources), 'array')} of the model, with {numbers} numbers in all"
 
 
 def _extent(source: Source) -> str:
@@ -56,6 +56,8 @@ def _extent(source: Source) -> str:
         parts += [f"{', '.join(names)} as {form}" for form, names in forms.items()]
     elif source.selected:
         parts.append(f"worked out by SQL from {source.selection}")
+    elif source.query == REVISION:
+        parts.append("a hash of the file")
     elif source.query is None:
         parts.append("a query chosen at run time")
     elif source.query:

@@ -7,6 +7,9 @@ from triskel.graph.extract import Extract
 from triskel.graph.node import Node, Origin, Shape
 from triskel.graph.trees import files_read
 
+#: The query for a hash of a model's file, which changes with its weights.
+REVISION = '{"revision": 1}'
+
 
 class Source(NamedTuple):
     """One way in for private data."""
@@ -41,10 +44,10 @@ class Source(NamedTuple):
         return files_read(self.query)
 
     @property
-    def whole(self) -> str:
-        """What it is one array of, if its key holds many."""
-        is_model = self.kind == "load" and (self.name or "").lower().endswith(".onnx")
-        return "the model" * (is_model and (self.query or "").startswith('{"model": '))
+    def is_model(self) -> bool:
+        """Whether it is one of the weights in an ONNX file."""
+        is_onnx = self.kind == "load" and (self.name or "").lower().endswith(".onnx")
+        return is_onnx and (self.query or "").startswith('{"model": ')
 
     @property
     def keys(self) -> list[str | None]:
@@ -88,6 +91,8 @@ def source_of(node: Node) -> Source:
     if node.op == "argument":
         return Source("argument", owner, node.attrs["name"], "", None, *rest)
     key, query = map(text_of, node.args)
+    if node.secret and node.attrs["part"]:  # One source stands for all the arrays of a tree.
+        return Source("shares", owner, key, "", None, "a tree of arrays", None, *rest[2:])
     if node.secret:  # Saved shares are read whole, whatever the node asks for.
         return Source("shares", owner, key, "", None, *rest)
     return Source("load", owner, key, query, node.attrs["columns"] or None, *rest)

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -73,21 +73,22 @@ class _Host:
         if node.op == "kept":
             return self.kept[node.attrs["slot"]]
         if node.op == "load":
-            return (
-                self._saved.load(node) if node.secret else checks.checked_load(node, self._storage)
-            )
+            return checks.checked_load(node, self._storage)
         if node.attrs["name"] not in self._arguments:
             raise ArgumentError(f"{node.origin}: The argument {node.attrs['name']!r} is missing.")
         return checks.check_argument(node, self._arguments[node.attrs["name"]])
 
+    def fetch_share(self, node: Node, form: tuple[int, int]) -> np.ndarray:
+        if node.op == "kept":
+            return self.kept[node.attrs["slot"]][form.index(1)]
+        return self._saved.load(node, form)
+
     def deliver(self, node: Node, *values: Any) -> None:
         source = node.args[-1]
-        if node.secret:
-            pair = tuple(x.copy() for x in values)
-            if node.op == "save":
-                self._saved.stage(node, pair)
-            else:
-                self.kept[node.attrs["slot"]] = pair
+        if node.secret and node.op == "save":
+            self._saved.write(node, values)
+        elif node.secret:
+            self.kept[node.attrs["slot"]] = tuple(x.copy() for x in values)
         elif node.op == "keep":
             (self.kept[node.attrs["slot"]],) = values
         elif node.op == "save":
@@ -198,16 +199,25 @@ def run_party(
         identities: Each host's certificate, which saved shares record.
         watcher: For `LocalRuntime`.
     """
-    start = time.perf_counter()
-    peers = tuple(host for host in graph.hosts if host != name)
     checks.check_saves(graph, name, storage)
-    saved = SavedShares(name, graph, storage, identities or {})
+    with closing(SavedShares(name, graph, storage, identities or {})) as saved:
+        host = _Host(name, arguments, storage, saved, _exits(graph), watcher)
+        return (yield from _run(name, graph, host, saved, context, progress, watcher))
+
+
+def _run(
+    name: str,
+    graph: Graph,
+    host: _Host,
+    saved: SavedShares,
+    context: bytes,
+    progress: Progress | None,
+    watcher: Watcher | None,
+) -> Party:
+    start, clocks = time.perf_counter(), dict[str, float]()
+    peers = tuple(other for other in graph.hosts if other != name)
     shapes = yield from saved.agree(peers)
     stage = _first_stage(graph, shapes, watcher is not None)
-    host, clocks = (
-        _Host(name, arguments, storage, saved, _exits(graph), watcher),
-        dict[str, float](),
-    )
     sent, rounds = Counter[Any](), Counter[Any]()
     # Whether published values have become constants of the stage, which its errors may quote.
     quoting = False
@@ -236,9 +246,9 @@ def run_party(
         quoting |= any(node.op == "publish" for node in stage.graph.nodes)
         with _kept_private(quoting):
             stage = stage.following(announced, host.kept)
+    saved.stage()
     clocks["end"] = time.perf_counter()
     lines = [(*at.outer, size, rounds[at], *(at.node or ())) for at, size in sent.items() if size]
-    lines = [row for row in lines if watcher or len(row) == 4]
     clocks = {label: at - start for label, at in clocks.items()}
     found = findings.found(stage, host.tally)
     return Outcome(host.outputs, lines, clocks, host.commit, findings=found)

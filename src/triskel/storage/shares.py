@@ -1,102 +1,44 @@
 """Secrets that stay with their players between runs.
 
-Each player keeps `<key>.<host>.share`: a msgpack map with the format's version, the save in force,
-and one that is staged. A save is staged during its run and comes into force once every host has
-succeeded. So if a player stops between the two, the others' files show which save to use.
+Each player keeps `<key>.<host>.share`. A save is staged beside it during its run, and comes into
+force once every host has succeeded. So if a player stops between the two, the others' files show
+which save to use.
 """
 
 from __future__ import annotations
 
-import hashlib
-import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
 
-import msgpack
 import numpy as np
 
 from triskel.compiler.plaintext import decode
-from triskel.errors import MissingKeyError, StorageError, TriskelError
 from triskel.graph.node import Node
-from triskel.kernels.words import DTYPES, summed
-from triskel.plan.steps import Ring
+from triskel.kernels.words import WIDE, summed
 from triskel.storage.backends import Storage
+from triskel.storage.resident import Form
+from triskel.storage.share_files import Save, SharesError, parse
+from triskel.storage.shelves import shelf_of
 
-VERSION = 1
-_FORMAT = "triskel shares"
-
-
-class SharesError(StorageError):
-    """Saved shares cannot be used. The message holds nothing private."""
-
-    public = True
-
-
-class Save(NamedTuple):
-    """One player's part of one save. A name's certificate is "" on a local run."""
-
-    id: bytes
-    #: Each player's certificate by name, in the order left, right, dealer.
-    players: dict[str, str]
-    role: int
-    #: The same for the hosts whose data the secret depends on.
-    owners: dict[str, str]
-    #: The kind, the ring, and the integer and fraction bits.
-    dtype: list[Any]
-    shape: list[int]
-    #: The player's two arrays of little-endian words.
-    words: list[bytes]
-
-    def checksum(self) -> bytes:
-        """Shares look like noise, so nothing else would show that a byte of one had changed."""
-        return hashlib.sha256(msgpack.packb(self)).digest()
+FIRST, SECOND = (1, 0), (0, 1)
+_NAMED = 5
 
 
 def file_name(key: str, host: str) -> str:
     return f"{key}.{host}.share"
 
 
-def type_of(node: Node) -> list[Any]:
+def type_of(node: Node) -> list[object]:
     dtype = node.dtype
     return [dtype.kind, dtype.ring, dtype.integral_precision, dtype.fractional_precision]
 
 
 def read(storage: Storage, key: str, host: str) -> list[Save | None]:
-    """The save in force and the staged one."""
-    name = file_name(key, host)
-    try:
-        data = storage.load_bytes(name)
-    except MissingKeyError:
-        return [None, None]
-    try:
-        match msgpack.unpackb(data):
-            case {"format": "triskel shares", "version": int(version)} if version > VERSION:
-                raise SharesError(f"{name!r} is from a newer release. Upgrade Triskel on {host!r}.")
-            case {"format": "triskel shares", "version": 1, "saves": [current, staged]}:
-                return [None if save is None else _parse(save) for save in (current, staged)]
-    except TriskelError:
-        raise
-    except (ValueError, TypeError, KeyError, msgpack.UnpackException):
-        pass
-    raise SharesError(f"{name!r} on {host!r} is damaged. Restore it from a backup, or remove it.")
-
-
-def _parse(fields: dict[str, Any]) -> Save:
-    save = Save(*(fields[name] for name in Save._fields))
-    if fields["sha256"] != save.checksum():
-        raise ValueError
-    size = math.prod(save.shape) * Ring(save.dtype[1]).word // 8 if len(save.dtype) == 4 else -1
-    if list(map(type, save)) != [bytes, dict, int, dict, list, list, list]:
-        raise ValueError
-    if [type(x) is bytes and len(x) for x in save.words] != [size, size]:
-        raise ValueError
-    return save
-
-
-def write(storage: Storage, key: str, host: str, *saves: Save | None) -> None:
-    stored = [save and {**save._asdict(), "sha256": save.checksum()} for save in saves]
-    data = msgpack.packb({"format": _FORMAT, "version": VERSION, "saves": stored})
-    storage.save_bytes(file_name(key, host), data)
+    """The save in force and the staged one. Their arrays are read when they are asked for."""
+    shelf, name = shelf_of(storage), file_name(key, host)
+    # In this order, a save that another run commits meanwhile is seen in one place at least.
+    waiting, file = shelf.open(name, staged=True), shelf.open(name)
+    current, staged = parse(file, host) if file else (None, None)
+    return [current, parse(waiting, host)[0] if waiting else staged]
 
 
 def choose(ids: list[list[bytes | None]]) -> bytes | None:
@@ -106,9 +48,36 @@ def choose(ids: list[list[bytes | None]]) -> bytes | None:
     return max(usable, key=lambda id: any(id == staged for _, staged in ids), default=None)
 
 
-def arrays(save: Save) -> tuple[np.ndarray, ...]:
-    dtype = DTYPES[Ring(save.dtype[1]).word]
-    return tuple(np.frombuffer(words, dtype).reshape(save.shape) for words in save.words)
+def arrays(save: Save, name: str, host: str, *forms: Form) -> list[np.ndarray]:
+    """One of a save's arrays in each form, from one pass over its words."""
+    part = save.parts[name]
+    totals = [np.zeros(part.shape, part.word) for _ in forms]
+    for which, at, words in save.pieces(name, host):
+        for form, total in zip(forms, totals, strict=True):
+            _add(total.reshape(-1)[at], words, form[which])
+    for total in totals:
+        total.flags.writeable = False
+    return totals
+
+
+def combined(pair: Sequence[np.ndarray], form: Form) -> np.ndarray:
+    total = np.zeros_like(pair[0])
+    for words, times in zip(pair, form, strict=True):
+        _add(total.reshape(-1), words.reshape(-1), times)
+    return total
+
+
+def _add(total: np.ndarray, words: np.ndarray, times: int) -> None:
+    """total += times * words, in their ring."""
+    if not times:
+        return
+    if words.dtype != WIDE:
+        total += words * words.dtype.type(times % 256**words.itemsize)
+        return
+    if times < 0:
+        low, high = words["low"], words["high"]
+        words = np.stack([-low, ~high + (low == 0)], -1).view(WIDE)[:, 0]
+    total[...] = summed(lambda x, y: x + y * np.uint64(abs(times)), total, words)
 
 
 def unusable(node: Node, ids: list[list[bytes | None]]) -> SharesError:
@@ -126,22 +95,40 @@ def unusable(node: Node, ids: list[list[bytes | None]]) -> SharesError:
 
 def reconstruct(storages: Mapping[str, Storage], node: Node) -> np.ndarray:
     """The value of a replicated `load`, for a process that has all the players' storage."""
-    files = [read(storages[host], node.args[0].value, host) for host in node.placement.hosts]
+    hosts, name = node.placement.hosts, node.attrs["part"]
+    files = [read(storages[host], node.args[0].value, host) for host in hosts]
     ids = [[save and save.id for save in saves] for saves in files]
     if (chosen := choose(ids)) is None:
         raise unusable(node, ids)
     left, right, _ = (next(s for s in saves if s and s.id == chosen) for saves in files)
     check_type(node, left)
+    halves = *arrays(left, name, hosts[0], (1, 1)), *arrays(right, name, hosts[1], FIRST)
     with np.errstate(over="ignore"):
-        total = summed(lambda a, c, b: a + b + c, *arrays(left), arrays(right)[0])
-    return decode(np.asarray(total), node.dtype)
+        return decode(np.asarray(summed(np.add, *halves)), node.dtype)
 
 
 def check_type(node: Node, save: Save) -> None:
-    where = f"{node.origin}: The shares of {node.args[0].value!r}"
-    if save.dtype != type_of(node):
-        kind, ring, whole, frac = save.dtype
+    name, where = node.attrs["part"], f"{node.origin}: The shares of {node.args[0].value!r}"
+    if name not in save.parts:
+        raise SharesError(f"{where} {_other_parts(name, save)}")
+    part, where = save.parts[name], where + f", at {name}," * bool(name)
+    if part.dtype != type_of(node):
+        kind, ring, whole, frac = part.dtype
         held = f"fixed({whole}, {frac}, ring={ring})" if kind == "fixed" else f"{kind}{ring}"
         raise SharesError(f"{where} hold {held!r}. Load them with that type, and `cast` them.")
-    if node.shape not in (None, tuple(save.shape)):
-        raise SharesError(f"{where} have the shape {tuple(save.shape)}. Change `shape=`.")
+    if node.shape not in (None, tuple(part.shape)):
+        remedy = "Change `like=`." if name else "Change `shape=`."
+        raise SharesError(f"{where} have the shape {tuple(part.shape)}. {remedy}")
+
+
+def _other_parts(name: str, save: Save) -> str:
+    if "" in save.parts:
+        return "are one array. Load it with no `like=`, or save under another key."
+    if name.startswith("#") or all(other.startswith("#") for other in save.parts):
+        return (
+            "were shared for another program, or in other types. Give this program to "
+            "`share_once`, and run the program that it gives for sharing."
+        )
+    known = ", ".join(list(save.parts)[:_NAMED]) + ", ..." * (len(save.parts) > _NAMED)
+    wanted = f"have no array at {name}" if name else "are a tree of arrays"
+    return f"{wanted}. Give `like=` the tree that was saved, with {known}."

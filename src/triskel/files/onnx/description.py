@@ -14,7 +14,9 @@ from triskel import dtypes
 from triskel.errors import FormatError, StorageError
 from triskel.files.onnx import convert, reading
 from triskel.files.onnx.network import KINDS, DamagedError, Network, Operation, Port, Tensor
+from triskel.files.onnx.revisions import revision
 from triskel.graph.node import ModelNode
+from triskel.reports.sources import REVISION
 
 VERSION = 1
 #: No constant that gives a shape, an axis or an exponent has more numbers.
@@ -53,7 +55,10 @@ def digest(description: Mapping[str, Any]) -> str:
 
 
 def load(source: Path | bytes, label: str, query: str) -> np.ndarray:
-    """The tensor that a query asks for."""
+    """The tensor that a query asks for, or the model's revision."""
+    if query == REVISION:
+        with reading.refusals(label):
+            return np.array(revision(source), np.int64)
     network, _, current = _owned(source, label)
     try:
         asked = json.loads(query)

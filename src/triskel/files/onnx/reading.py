@@ -70,7 +70,7 @@ def tensor(proto: TensorProto, folder: Path | None) -> Tensor:
         numpy_helper.to_array(proto)  # It fails if the data do not fill the shape.
         return Tensor(kind_of(dtype), shape, lambda _: widen(numpy_helper.to_array(proto)))
     where = {entry.key: entry.value for entry in proto.external_data}
-    locate = functools.partial(_beside, folder, where["location"])
+    locate = functools.partial(beside, folder, where["location"])
     offset, count = int(where.get("offset", 0)), math.prod(shape)
     length = count * dtype.itemsize
     if int(where.get("length", length)) != length or not (
@@ -84,7 +84,7 @@ def tensor(proto: TensorProto, folder: Path | None) -> Tensor:
     return Tensor(kind_of(dtype), shape, read)
 
 
-def _beside(folder: Path | None, location: str) -> Path:
+def beside(folder: Path | None, location: str) -> Path:
     if folder is None:
         raise DamagedError(f"its weights are in the file {location!r}, so give the model's path")
     portable, path = PureWindowsPath(location), inside(folder, location)

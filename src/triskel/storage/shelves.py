@@ -1,0 +1,165 @@
+"""Large files in a host's storage, which are read in pieces and replaced in two steps.
+
+A draft is written, then *staged* as `NAME.staged`, and then *committed* as `NAME`. In a folder each
+step is a rename, so a file of any size is written once.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Hashable
+from pathlib import Path
+from typing import BinaryIO
+
+from triskel.errors import MissingKeyError
+from triskel.paths import replacing, sync_folder
+from triskel.storage.backends import FolderStorage, MemoryStorage, Storage, _os_errors
+
+STAGED = ".staged"
+_renaming = threading.Lock()
+
+
+class Opened:
+    """A file as it was when it was opened, even if it is replaced meanwhile."""
+
+    def __init__(self, name: str, file: BinaryIO, stamp: Hashable) -> None:
+        #: It changes whenever the file does.
+        self.stamp = stamp
+        self.name, self._file, self.size = name, file, file.seek(0, os.SEEK_END)
+        self.close = weakref.finalize(self, file.close)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with _os_errors(self.name, "read"):
+            self._file.seek(offset)
+            return self._file.read(size)
+
+
+class Shelf:
+    """For a storage that keeps bytes."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def open(self, name: str, *, staged: bool = False) -> Opened | None:
+        data = self._bytes(name := name + STAGED * staged)
+        if data is None or (staged and not data):
+            return None
+        return Opened(name, io.BytesIO(data), id(data))
+
+    def stamp(self, name: str) -> Hashable:
+        return id(self._bytes(name))
+
+    def draft(self, name: str) -> Draft:
+        return Draft(self._storage, name)
+
+    def _bytes(self, name: str) -> bytes | None:
+        try:
+            return self._storage.load_bytes(name)
+        except MissingKeyError:
+            return None
+
+
+class Draft:
+    def __init__(self, storage: Storage, name: str) -> None:
+        self._storage, self._name, self._buffer = storage, name, io.BytesIO()
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._buffer.write(data)
+
+    def stage(self) -> None:
+        self._storage.save_bytes(self._name + STAGED, self._buffer.getvalue())
+
+    def commit(self) -> None:
+        self._storage.save_bytes(self._name, self._buffer.getvalue())
+        if isinstance(self._storage, MemoryStorage):
+            self._storage.values.pop(self._name + STAGED, None)
+        else:
+            self._storage.save_bytes(self._name + STAGED, b"")
+
+    def close(self) -> None:
+        """Give it up, if it has not been staged."""
+
+
+class _FolderShelf(Shelf):
+    def __init__(self, storage: FolderStorage) -> None:
+        self._folder = storage
+
+    def open(self, name: str, *, staged: bool = False) -> Opened | None:
+        path, name = self._paths(name)[staged], name + STAGED * staged
+        with _os_errors(name, "read"):
+            try:
+                file = path.open("rb")
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            return Opened(name, file, _stamp(os.fstat(file.fileno())))
+
+    def stamp(self, name: str) -> Hashable:
+        try:
+            return _stamp((self._folder.root / name).stat())
+        except OSError:
+            return None
+
+    def draft(self, name: str) -> Draft:
+        return _FileDraft(name, *self._paths(name))
+
+    def _paths(self, name: str) -> tuple[Path, Path]:
+        path = self._folder._path(name)
+        return path, self._folder._path(path.relative_to(self._folder.root).as_posix() + STAGED)
+
+
+class _FileDraft(Draft):
+    def __init__(self, name: str, final: Path, staged: Path) -> None:
+        self._name, self._final, self._staged = name, final, staged
+        with _os_errors(name, "written"):
+            final.parent.mkdir(parents=True, exist_ok=True)
+            descriptor, path = tempfile.mkstemp(dir=final.parent, prefix=".saving-")
+        self._file, self._path = open(descriptor, "w+b"), Path(path)  # noqa: SIM115
+        self._close = weakref.finalize(self, _discard, self._file, self._path)
+
+    def write(self, data: bytes | memoryview) -> None:
+        with _os_errors(self._name, "written"):
+            self._file.write(data)
+
+    def stage(self) -> None:
+        with _os_errors(self._name, "written"):
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            with _renaming:
+                self._path.replace(self._staged)
+            sync_folder(self._final.parent)
+
+    def commit(self) -> None:
+        with _os_errors(self._name, "written"), _renaming:
+            ours = os.fstat(self._file.fileno())
+            if self._staged.exists() and os.path.samestat(self._staged.stat(), ours):
+                self._staged.replace(self._final)
+                sync_folder(self._final.parent)
+            else:  # Another run has staged a save of its own since.
+                with replacing(self._final) as path, path.open("wb") as copy:
+                    self._file.seek(0)
+                    shutil.copyfileobj(self._file, copy)
+        self._close()
+
+    def close(self) -> None:
+        self._close()
+
+
+def _discard(file: BinaryIO, path: Path) -> None:
+    path.unlink(missing_ok=True)
+    try:  # noqa: SIM105
+        file.close()
+    except OSError:  # The disk is full, and the error that said so is on its way.
+        pass
+
+
+def _stamp(status: os.stat_result) -> Hashable:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def shelf_of(storage: Storage) -> Shelf:
+    return _FolderShelf(storage) if isinstance(storage, FolderStorage) else Shelf(storage)
