@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from triskel.compiler.deferring import may_gain
+from triskel.compiler.in_place import in_place
 from triskel.compiler.operands import Operands, compact
 from triskel.dtypes import Fixed
 from triskel.fixedmath import arrays, scaling
@@ -114,4 +115,5 @@ def _stack(x: Step, batch: tuple[int, ...], row: bool) -> Step:
     if len(x.shape) == 1:
         x = x.reshape((1, x.size) if row else (x.size, 1))
     matrix = x.shape[-2:]
-    return (x.broadcast(batch + matrix) if batch else x).reshape((math.prod(batch), *matrix))
+    x = x.broadcast(batch + matrix) if batch else x
+    return in_place(x.reshape((math.prod(batch), *matrix)))
