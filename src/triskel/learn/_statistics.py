@@ -28,7 +28,8 @@ from triskel.learn._summary import Summary
 from triskel.learn._tallies import Sums, Tally
 from triskel.tables.agreement import QUANTITIES
 from triskel.tables.ops import WIDE
-from triskel.tables.rows import PERSON, find
+from triskel.tables.persons import NOBODY, PERSON
+from triskel.tables.rows import find
 from triskel.tables.selected import choose_rows
 from triskel.tables.session import Outputs, Session
 from triskel.tables.sources import several
@@ -60,6 +61,8 @@ class Statistics:
         others = [field for field in rows.fields if field not in self.by]
         self.numbers = [field for field in others if field.type in QUANTITIES]
         self.kinds = [field for field in others if field.type == "category"]
+        self._weighs = rows.repeats and self.min_count > 1
+        self._branches = [self.min_count > 1 and rows.branches(x.name) or [] for x in self.numbers]
         if len(self.numbers) > MAX_COLUMNS:
             raise ArgumentError(
                 f"There are {len(self.numbers):,} columns of numbers, and the limit is "
@@ -79,8 +82,13 @@ class Statistics:
         if dates := [field.name for field in self.numbers if field.type == "date"]:
             notes.append(f"The figures for {listed(dates)} are in days, counted from 1970-01-01.")
         fewest = counted(self.min_count, "row")
-        if self.rows.repeats:
+        if self._weighs:
             fewest = f"{self.min_count:,} people, and some from a few more,"
+        if made := [x.name for x, own in zip(self.numbers, self._branches, strict=True) if own]:
+            notes.append(
+                f"The query works out {listed(made)}. Such a column has no figures for a group in "
+                "which it treats only a few people unlike the rest."
+            )
         if self.extras.full and self.kinds:
             notes.append("A percentage is of the group's cells that are not blank.")
         if self.extras.full and self._groups > 1:
@@ -104,8 +112,9 @@ class Statistics:
         wanted = [Wanted(x.name, "number") for x in self.numbers]
         wanted += [Wanted(x.name, "category", x.levels) for x in (*self.kinds, *self.by)]
         names = [[field.name for field in x] for x in (self.numbers, self.kinds, self.by)]
-        weight = PERSON if self.rows.repeats else None
-        wanted += [Wanted(PERSON, "weight", within=tuple(names[2]))] * self.rows.repeats
+        weight = PERSON if self._weighs else None
+        wanted += [Wanted(PERSON, "weight", within=tuple(names[2]))] * self._weighs
+        wanted += (branches := [x for own in self._branches for x in own])
         with session.joint:
             tables = self.rows.load(wanted, fewest=min(self.min_count, self.rows.most))
             parts = [Tally(table, names[0], names[1], names[2], weight) for table in tables]
@@ -122,6 +131,11 @@ class Statistics:
             if len(parts) > 1:
                 sums = [x.moved(pooled.stretch[i], pooled.shift[i]) for i, x in enumerate(sums)]
             total = Sums(*map(tk.add_n, zip(*sums, strict=True)))
+            counted_rows = _diagonal(total.rows)
+            if branches:
+                own = [Tally(x, [], [y.name for y in branches], names[2], weight) for x in tables]
+                sizes = tk.add_n([part.counts() for part in own])[-self._groups :, 2::2]
+                total = total._replace(rows=self._without_narrow(total.rows, sizes))
             shown |= self._moments(total, pooled.mean, pooled.scale)
 
             count, mean, std = (session.reveal(shown[name]) for name in ("count", "mean", "std"))
@@ -130,12 +144,12 @@ class Statistics:
             with session.recipient:
                 edges = _histograms.edges(count, mean, std, least)
             below = tk.add_n([part.below(tk.cast(edges, WIDE)) for part in parts])
-            count = _diagonal(total.rows)[..., None]
+            count = counted_rows[..., None]
             bins = tk.concatenate([below, count], 2)
             bins = bins - tk.concatenate([tk.zeros_like(count), below], 2)
             shown["histogram"] = self._counts(bins)
             if self.extras.full:
-                shown["missing"] = self._missing(tallies[:, :1], _diagonal(total.rows))
+                shown["missing"] = self._missing(tallies[:, :1], counted_rows)
                 shown |= self._more(parts, _diagonal(total.rows))
         # Any other recipient could work the edges out from the figures that it gets.
         return session.deliver(shown, lambda theirs: theirs | {"edges": tk.identity(edges)})
@@ -143,6 +157,16 @@ class Statistics:
     def _enough(self, count: Expression) -> Expression:
         """For each real group."""
         return reaches(count[-self._groups :], self.min_count)
+
+    def _without_narrow(self, rows: Expression, sizes: Expression) -> Expression:
+        """`Sums.rows` with nobody counted where a column has a branch of only a few people."""
+        narrow = (sizes > NOBODY) & ~reaches(sizes, self.min_count)
+        whose = np.repeat(
+            np.eye(len(self.numbers), dtype=np.int32), list(map(len, self._branches)), 0
+        )
+        fine = tk.cast(narrow, tk.int32) @ whose == 0
+        people = tk.where(fine[:, :, None] & fine[:, None], rows[-self._groups :], 0)
+        return tk.concatenate([rows[: self._groups], people])
 
     def _counts(self, count: Expression) -> Expression:
         return tk.where(self._enough(count), count[: self._groups], -1)

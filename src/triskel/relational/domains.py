@@ -10,6 +10,7 @@ from fractions import Fraction
 
 from triskel.errors import ArgumentError
 from triskel.files.codebook import Column as Field
+from triskel.files.names import fold
 
 #: The most digits of an exact number. The difference of two such numbers fits 125 bits.
 DIGITS = 37
@@ -51,6 +52,7 @@ class Domain:
         length: The most bytes of a text.
         levels: All the values that a text can have, in order, if they are known.
         source: The codebook's column, if the values are that column's, unchanged.
+        stored: That column's name. Unlike `source`, it outlasts the stacking of files.
     """
 
     kind: str
@@ -60,6 +62,7 @@ class Domain:
     length: int = 0
     levels: tuple[str, ...] | None = None
     source: Field | None = field(default=None, compare=False)
+    stored: str = field(default="", compare=False)
 
     @property
     def span(self) -> tuple[Fraction, Fraction]:
@@ -141,6 +144,11 @@ def decimal_places(value: Fraction) -> int:
 def common(domains: Iterable[Domain]) -> Domain:
     """The domain that holds all of these, as for the branches of a CASE."""
     given = [domain for domain in domains if domain.kind != "null"] or [NULL]
+    names = {fold(domain.stored) for domain in given}
+    return replace(_common(given), stored=given[0].stored if len(names) == 1 else "")
+
+
+def _common(given: list[Domain]) -> Domain:
     kinds = {domain.kind for domain in given}
     if all(domain == given[0] for domain in given):
         same = all(domain.source == given[0].source for domain in given)
@@ -161,7 +169,7 @@ def common(domains: Iterable[Domain]) -> Domain:
 
 def of_field(column: Field) -> Domain:
     """The domain of a codebook's column."""
-    return replace(_declared(column), source=column)
+    return replace(_declared(column), source=column, stored=column.name)
 
 
 def _declared(column: Field) -> Domain:

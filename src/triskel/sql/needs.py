@@ -40,7 +40,7 @@ class Need(NamedTuple):
 
 def is_stored(column: Expr) -> bool:
     """Whether its values are those of a codebook's column."""
-    return column.domain.source is not None
+    return bool(column.domain.stored)
 
 
 def of_aggregate(
@@ -65,6 +65,14 @@ def of_aggregate(
             needs.append(Need(_meets(Test(arg.args[0], True)), optional=True))
     sure = needs[0].condition
     return [x for x in needs if x.condition != TRUE and not (x.optional and x.condition == sure)]
+
+
+def of_column(expr: Expr) -> list[Expr]:
+    """The sets of rows that need enough people, or none, for a method to use this column."""
+    if is_plain(unfiltered(expr), is_stored):
+        return []
+    own = [nonzero(expr), *map(rows_of, branches(unfiltered(expr), is_stored))]
+    return list(dict.fromkeys(all_of([present(expr), rows]) for rows in own if rows != TRUE))
 
 
 def of_quantile(call: Call) -> list[Need]:

@@ -21,17 +21,20 @@ from triskel.language.expression import Expression
 from triskel.relational import domains
 from triskel.relational.calls import Call
 from triskel.relational.expressions import NULL, TRUE, Expr, constant
+from triskel.sql import needs
 from triskel.sql.answering import limbs
-from triskel.sql.folding import apply, whole
+from triskel.sql.folding import apply, when, whole
 from triskel.sql.given import QueryTables
 from triskel.sql.integers import as_whole, spread
 from triskel.sql.plans import QueryPlan
 from triskel.sql.scalars import compare, to_date, to_number, to_text
 from triskel.sql.values import Value, blank, unified, word_sizes
 from triskel.tables.agreement import levels_of, merge
+from triskel.tables.figures import is_plain
 from triskel.tables.layout import arrange
 from triskel.tables.ops import from_units
-from triskel.tables.rows import KEY, PERSON, SPELLING, Arranged
+from triskel.tables.persons import PERSON
+from triskel.tables.rows import KEY, SPELLING, Arranged
 from triskel.tables.selected import Selected
 from triskel.tables.session import Session
 from triskel.tables.table import Column, Table
@@ -56,6 +59,8 @@ class _Selection:
         self._person = next((x for x in people if not self._plan.relation.unique([x])), None)
         self._whole: Arranged | None = None
         self._counts: dict[tuple[str, ...], Expr] = {}
+        #: The branches that were asked for, by their names.
+        self._branched: dict[str, Expr] = {}
 
     def rows(self) -> Selected:
         tables, query = self._tables, self._query
@@ -88,6 +93,7 @@ class _Selection:
             id=row_id and query.names[self._places[fold(row_id)]],
             ordered=bool(query.order),
             repeats=self._person is not None,
+            branches=self._branches,
             notes=notes,
         )
 
@@ -102,7 +108,19 @@ class _Selection:
         return {fold(field.name): field for field, _ in merged if field.type == "category"}
 
     def _expr(self, name: str) -> Expr:
+        if name in self._branched:
+            return self._query.current(self._branched[name])
         return self._query.exprs[self._places[fold(name)]]
+
+    def _branches(self, name: str) -> list[Wanted] | None:
+        if is_plain(expr := self._expr(name), needs.is_stored):
+            return None
+        found = {
+            f"\0branch {i} {name}": when(rows, whole(1), whole(0))
+            for i, rows in enumerate(needs.of_column(expr))
+        }
+        self._branched |= found
+        return [Wanted(each, "category", (0, 1)) for each in found]
 
     def _rows_of_person(self, within: tuple[str, ...]) -> Expr:
         """For each row, how many its person has in its group."""
@@ -115,7 +133,7 @@ class _Selection:
 
     def _build(self, wanted: Sequence[Wanted], named: bool) -> Table:
         if self._whole is not None and not named:
-            self._whole.check_overlap(wanted)
+            self._whole.check_overlap([x for x in wanted if x.name not in self._branched])
         counts = {x: self._rows_of_person(x.within) for x in wanted if x.name == PERSON}
         exprs = [counts.get(x) or _in_form(self._expr(x.name), x) for x in wanted]
         with self._plan.executing() as execution:

@@ -22,6 +22,23 @@ from triskel.tables.ops import WIDE
 _CONSTANT = 2.0**-26
 
 
+class Rare(NamedTuple):
+    """The cells of a design that have too few people.
+
+    Whether a cell that the analyst made is empty, or only small, would answer any question about
+    one person. So the two must look alike, and the last two fields count both.
+
+    Attributes:
+        rows: The rows in them.
+        made: For each coefficient, whether its term is made up and has such a cell.
+        reference: Whether the reference level of a made-up factor is one.
+    """
+
+    rows: Expression
+    made: Expression | None
+    reference: Expression | None
+
+
 class Design:
     """A formula's columns in the rows that are `used`, and 0 in the others.
 
@@ -98,26 +115,58 @@ class Design:
             logs.append(sum((part.log for part in parts), tk.zeros(len(names), WIDE)))
         return Scaled(tk.concatenate(columns), tk.concatenate(logs))
 
-    def rare(self, terms: Sequence[Sequence[Factor]], fewest: int) -> Expression:
-        """The rows of every cell of a term that has under `fewest` people.
+    def is_made(self, factor: Factor) -> bool:
+        """Whether the analyst chooses its cells, and could make them as narrow as one person."""
+        if factor.levels and factor.expr.op == "column":
+            declared = self._variables.field(factor.expr.value).levels
+            if not set(factor.levels) <= set(declared):
+                return True
+        elif factor.levels:
+            return True
+        return self._variables.is_made(factor.expr)
+
+    def rare(self, terms: Sequence[Sequence[Factor]], fewest: int) -> Rare:
+        """Find every cell of a term that has under `fewest` people.
 
         A cell is a choice of one level of each factor, the reference too. For a number, the rows
-        in which it is not 0 count as a level, and so does each value of a column that has two.
+        in which it is not 0 count as a level, as do its branches, and each value of a column that
+        has two.
         """
-        cells = []
-        for term in filter(None, terms):
+        cells, terms = [], list(filter(None, terms))
+        for term in terms:
             found = self._rows(term)[None]
             for factor in term:
                 own = self._indicators[factor] if factor.levels else self._cells(factor.expr)
                 found = (found[:, None] & own).reshape(-1, found.shape[1])
             cells.append(found)
         if not cells:
-            return tk.zeros_like(self._used)
+            return Rare(tk.zeros_like(self._used), None, None)
         every = tk.concatenate(cells)
         small = ~enough(self._variables.people(every), fewest)
-        return (every & small[:, None]).any(0)
+        rows = (every & small[:, None]).any(0)
+        made = [any(map(self.is_made, term)) for term in terms]
+        if not any(made):
+            return Rare(rows, None, None)
+        of_term = [
+            [is_made and set(each.factors) <= set(term) for each in self._coded for _ in each.names]
+            for term, is_made in zip(terms, made, strict=True)
+        ]
+        of_cell = np.repeat(np.array(of_term, np.int32), list(map(len, cells)), 0)
+        references = [
+            self._indicators[x][x.reference] & self._rows([x])
+            for x in dict.fromkeys(x for each in self._coded for x in each.factors)
+            if x.levels and self.is_made(x) and any(x in each.contrasted for each in self._coded)
+        ]
+        lost = None
+        if references:
+            lost = ~enough(self._variables.people(tk.stack(references)), fewest).all()
+        return Rare(rows, tk.cast(small, tk.int32) @ of_cell > 0, lost)
 
     def _cells(self, expr: Expr) -> Expression:
+        branches = [x[None] for x in self._variables.branches(expr)]
+        return tk.concatenate([self._values(expr), *branches])
+
+    def _values(self, expr: Expr) -> Expression:
         levels = self._variables.field(expr.value).levels if expr.op == "column" else ()
         if 1 <= len(levels) <= 2:
             first = self._variables.at_levels(expr, levels[:1])

@@ -15,7 +15,7 @@ import numpy as np
 
 import triskel as tk
 from triskel.language.expression import Expression
-from triskel.stats._design import Basis
+from triskel.stats._design import Basis, Rare
 from triskel.stats._newton import End, Likelihood
 from triskel.stats._numerics import TINY, invert, normalised
 from triskel.tables.ops import WIDE
@@ -27,6 +27,8 @@ _CONVERGED = 1e-4
 _BESIDE_SEPARATION = 0.05
 #: An estimate is running off if it still moves, and has under this share of a typical curvature.
 _FLAT = 2.0**-8
+#: With this much leverage, a person is as good as fitted exactly.
+_ALONE = 0.9
 
 #: Adds up (coefficients, rows) influences by cluster. Gives the log of a variance's correction too.
 Clustering = Callable[[Expression], tuple[Expression, Expression]]
@@ -51,16 +53,22 @@ class _Figures(NamedTuple):
     influence: Expression
 
 
-def rests_on(model: Likelihood, basis: Basis, rare: Expression, count: Expression) -> Expression:
-    """Whether each coefficient is largely decided by the `rare` rows, or by one row alone.
+def rests_on(
+    model: Likelihood, basis: Basis, rare: Rare, count: Expression, shares: Expression
+) -> Expression:
+    """Whether each coefficient is largely decided by the `rare` cells, or by one person alone.
 
-    A row with a leverage of 1 is fitted exactly, however the formula singles it out. A coefficient
-    is decided by some rows if they bring over a third of its variance in a linear model.
+    A person whose rows' leverages sum to 1 is fitted exactly, however the formula singles them out.
+    Each row stands for its share of that sum. A coefficient is decided by some rows if they bring
+    over a third of its variance in a linear model.
     """
     back = basis.back.x
-    alone = (model.weighted * model.z).sum(0) + 1 / count > 0.99
-    theirs = tk.where(rare | alone, model.weighted, 0) @ model.z.T
-    return 3 * (back @ theirs * back).sum(1) > (back * back).sum(1)
+    alone = (model.weighted * model.z).sum(0) + 1 / count > _ALONE * shares
+    theirs = tk.where(rare.rows | alone, model.weighted, 0) @ model.z.T
+    hidden = basis.kept & (3 * (back @ theirs * back).sum(1) > (back * back).sum(1))
+    if rare.made is not None:
+        hidden = hidden | (rare.made & ~basis.kept)
+    return hidden if rare.reference is None else hidden | rare.reference
 
 
 def report(
@@ -119,7 +127,7 @@ def report(
         failure = tk.where(end.extra.at_limit, int(Status.NO_DISPERSION), failure)
     status = tk.where(converged, int(Status.ESTIMATED), failure)
     # That a few rows are separated would tell their outcome, so being withheld comes first.
-    for holds, then in ((separated, "SEPARATED"), (hidden, "WITHHELD"), (~kept, "DEPENDENT")):
+    for holds, then in ((separated, "SEPARATED"), (~kept, "DEPENDENT"), (hidden, "WITHHELD")):
         status = tk.where(holds, int(Status[then]), status)
     given = converged & kept & ~separated & ~hidden
     whole = converged & given.any()

@@ -33,6 +33,8 @@ from triskel.tables.session import Outputs, Session
 #: The Newton steps of each family. With no penalty, least squares needs none.
 _STEPS = {"gaussian": 4, "negative-binomial": 14}
 _USUAL_STEPS = 10
+#: Under a threshold, the fewest people for each coefficient. With fewer, a model nears its rows.
+PEOPLE_EACH = 3
 
 
 class Regression:
@@ -74,10 +76,15 @@ class Regression:
         if not self.names:
             raise ArgumentError("The formula has no term to estimate. Add one after its ~.")
         self._fewest = len(self.names) + max(options.min_count, 1)
-        self._too_few = (
-            f"There are too few complete rows. It takes {self._fewest}: one for each coefficient, "
-            "and `--min-count` more."
-        )
+        if options.min_count > 1:
+            self._fewest = max(self._fewest, PEOPLE_EACH * len(self.names))
+            self._too_few = (
+                f"There are too few complete rows. It takes those of {self._fewest} people: "
+                f"{PEOPLE_EACH} for each coefficient, and at least `--min-count` more than there "
+                "are coefficients."
+            )
+        else:
+            self._too_few = f"There are too few complete rows. It takes {self._fewest}."
         if rows.most < self._fewest:
             raise ArgumentError(self._too_few)
         self.steps = options.iterations or _STEPS.get(self.family, _USUAL_STEPS)
@@ -159,7 +166,7 @@ class _Fit:
         whole = [x for x in (plan._outcome, plan._time, plan._offset, plan._weights) if x]
         keys = [*plan._strata, *filter(None, [plan._cluster])]
         self._variables = variables = Variables(
-            plan.session, plan.rows, whole, factors, keys, plan._fewest
+            plan.session, plan.rows, whole, factors, plan.options.min_count, keys, plan._fewest
         )
         used = variables.present([*(y for x in whole for y in x.columns), *(KEY + x for x in keys)])
         if plan._weights:
@@ -171,8 +178,11 @@ class _Fit:
         if plan.options.missing == "drop":
             used = functools.reduce(operator.and_, known.values(), used)
         self._used, self._count = used, tk.cast(used, WIDE).sum()
-        people = enough(variables.people(used), plan.options.min_count)
-        self._session.require(enough(self._count, plan._fewest) & people, plan._too_few)
+        self._session.require(enough(variables.people(used), plan._fewest), plan._too_few)
+        for expr in whole:
+            # Those with and without an event are counted by themselves.
+            if expr is not plan._outcome or plan.family not in ("binomial", "cox") or plan._weights:
+                variables.require_broad(expr, used)
         self._design = Design(variables, plan._coded, indicators, known, used)
         self._order: Sorted | None = None
 
@@ -193,10 +203,15 @@ class _Fit:
 
         hidden = tk.zeros(size, tk.bool_)
         if options.min_count > 1:
-            rare = self._ordered(self._design.rare(plan._terms, options.min_count))
-            hidden = rests_on(model, basis, rare, self._count + TINY)
+            rare = self._design.rare(plan._terms, options.min_count)
+            shares = self._variables.shares()
+            shares = self._ordered(shares) if self._variables.repeats else shares
+            rare = rare._replace(rows=self._ordered(rare.rows))
+            hidden = rests_on(model, basis, rare, self._count + TINY, shares)
         shown = {"rows": self._count}
-        shown |= {f"levels {i}": self._design.occupied(x) for i, x in enumerate(plan._categorical)}
+        for i, factor in enumerate(plan._categorical):
+            untold = options.min_count > 1 and self._design.is_made(factor)
+            shown[f"levels {i}"] = self._design.occupied(factor) | untold
         if plan.family == "cox":
             shown["events"] = model.sample.y.sum()
         return shown | report(
@@ -300,6 +315,15 @@ class _Fit:
         self._session.require(
             clusters > 1.5, f"{plan._cluster!r} has one value, and so makes no clusters."
         )
+        if (fewest := self._options.min_count) > 1:
+            # The influences sum to 0, so beside one large cluster a small one's would show.
+            shares = tk.where(self._used, self._variables.shares(), 0)
+            large = enough(order.ties.sums(order.move(shares)), fewest) | (sizes == 0)
+            self._session.require(
+                enough(clusters, fewest) | large.all(),
+                f"{plan._cluster!r} makes fewer than {fewest} clusters, and one has fewer than "
+                f"{fewest} people. Merge the small ones, or use `--robust`.",
+            )
         # statsmodels' correction for small samples, G / (G - 1) * (n - 1) / (n - k). Cox has none.
         spare = model.sample.spare - (plan.family == "negative-binomial")
         parts = tk.stack([clusters, self._count - 1, clusters - 1, spare])

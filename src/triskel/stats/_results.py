@@ -41,8 +41,8 @@ _WARNINGS = {
         "terms, so it has no estimate and the rest are fitted without it."
     ),
     Status.WITHHELD: (
-        "Withheld: {terms}. Each rests on one row, or on a level or cell with fewer than {fewest} "
-        "rows. Merge rare levels, or leave their rows out with `--where`."
+        "Withheld: {terms}. Each rests on one person, or on a level or cell with fewer than "
+        "{fewest}. Merge rare levels, or leave their rows out with `--where`."
     ),
     Status.SEPARATED: (
         "Separation: no finite fit exists for {terms}, which predict the outcome perfectly in some "

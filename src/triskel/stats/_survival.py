@@ -26,7 +26,9 @@ from triskel.stats._options import SurvivalOptions
 from triskel.stats._risk import Sorted
 from triskel.stats._variables import CLOSE, Variables, as_outcome, enough
 from triskel.tables.ops import WIDE
+from triskel.tables.persons import NOBODY
 from triskel.tables.rows import find
+from triskel.tables.runs import shifted
 from triskel.tables.selected import choose_rows, column_names
 from triskel.tables.session import Outputs, Session
 
@@ -36,8 +38,6 @@ _POINTS = 20
 _ROUND_STEPS = np.array([digit * 10.0**power for power in range(-4, 11) for digit in (1, 2, 5)])
 #: Greenwood's terms are products of two reciprocals, each of which is kept in these units.
 _FINE = 2.0**15
-#: Less than any row's share of a person.
-_NOBODY = 2.0**-28
 
 
 class Survival:
@@ -109,7 +109,9 @@ class Survival:
     def _sorted(self) -> tuple[Expression, Expression, Expression]:
         """Each row's time, event bit and (groups, rows) bits. A row that is not used is in none."""
         exprs = [self._time, self._event]
-        variables = Variables(self.session, self.rows, exprs, self._by, grouped=True)
+        variables = Variables(
+            self.session, self.rows, exprs, self._by, self.options.min_count, grouped=True
+        )
         used = variables.present([*self._time.columns, *self._event.columns])
         indicators, known = variables.factors(self._by, used)
         groups = used[None]
@@ -126,24 +128,29 @@ class Survival:
             tk.where(used, variables.time(self._time), -1),
             variables.events(self._event, used),
         )
+        variables.require_broad(self._time, used)
         variables.check(used)
         self._order = order = Sorted([], time, event)
-        self._shares = order.move(variables.shares()) if self.rows.repeats else variables.shares()
+        self._shares = order.move(variables.shares()) if variables.repeats else variables.shares()
+        self._repeats = variables.repeats
         return tk.cast(order.move(time), WIDE), order.move(event), order.move(groups)
 
     def _grid(self, time: Expression) -> tuple[Outputs, Expression]:
-        """By default it reaches to the last time at which enough rows are at risk."""
+        """By default it reaches to the last time at which enough people are at risk."""
         if self.options.times is not None:
             return {}, tk.constant(np.array(self.options.times), WIDE)
         horizon = time[min(self._fewest, len(time)) - 1]
+        if self._repeats:
+            reached = tk.cast(enough(self._shares.cumsum(), self._fewest), WIDE)
+            horizon = (reached - shifted(reached, -1)) @ time
         step = ladder(horizon > _POINTS * _ROUND_STEPS[:-1], _ROUND_STEPS[0], _ROUND_STEPS[1:])
         return {"step": step}, step * np.arange(1.0, _POINTS + 1)
 
     def _enough(self, people: Expression) -> Expression:
-        return enough(people, self.options.min_count) & (people > _NOBODY)
+        return enough(people, self.options.min_count) & (people > NOBODY)
 
     def _may_show(self, people: Expression) -> Expression:
-        return enough(people, self.options.min_count) | (people < _NOBODY)
+        return enough(people, self.options.min_count) | (people < NOBODY)
 
     def _curves(
         self, time: Expression, event: Expression, groups: Expression, grid: Expression

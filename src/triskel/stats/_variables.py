@@ -24,8 +24,10 @@ from triskel.language.expression import Expression
 from triskel.stats._formulas import Factor
 from triskel.stats._numerics import Scaled, normalised
 from triskel.stats._syntax import COMPARISONS, POOLED, Expr, holds_words, number
+from triskel.tables.figures import Test, branches, is_plain
 from triskel.tables.ops import WIDE, owner_of, share
-from triskel.tables.rows import KEY, PERSON, Rows, find
+from triskel.tables.persons import NOBODY, PERSON
+from triskel.tables.rows import KEY, Rows, find
 from triskel.tables.session import Session
 from triskel.tables.table import Table
 
@@ -74,6 +76,7 @@ class Variables:
     Args:
         exprs: Resolved expressions.
         factors: Those of a formula, or what splits the rows into groups.
+        min_count: The fewest people that a figure may rest on.
         keys: Columns that are only compared between rows, such as strata.
         fewest: As for `Rows.load`.
         grouped: Whether people are only ever counted within one cell of the factors.
@@ -85,12 +88,13 @@ class Variables:
         rows: Rows,
         exprs: Iterable[Expr],
         factors: Sequence[Factor],
+        min_count: int,
         keys: Sequence[str] = (),
         fewest: int = 1,
         *,
         grouped: bool = False,
     ) -> None:
-        self._session = session
+        self._session, self._min_count = session, min_count
         exprs = [*exprs, *(factor.expr for factor in factors)]
         self._fields = {name: find(rows, name) for expr in exprs for name in expr.columns}
         self._words = {name: x.levels for name, x in self._fields.items() if holds_words(x)}
@@ -108,9 +112,16 @@ class Variables:
         # With no codebook, only its key tells a rare word from a blank.
         self._unlisted = list(self._words) if _guessed(session) else []
         wanted += [Wanted(name, "key") for name in dict.fromkeys([*keys, *self._unlisted])]
-        self._repeats = rows.repeats
+        self.repeats = rows.repeats and min_count > 1
+        #: The branches of the columns that a query works out.
+        self._made = {
+            name: own
+            for name in self._fields
+            if min_count > 1 and (own := rows.branches(name)) is not None
+        }
+        wanted += [x for name, own in self._made.items() if name not in self._words for x in own]
         within = tuple(x.expr.value for x in factors if x.levels and x.expr.op == "column")
-        wanted += [Wanted(PERSON, "weight", within=within if grouped else ())] * rows.repeats
+        wanted += [Wanted(PERSON, "weight", within=within if grouped else ())] * self.repeats
         self._tables = rows.load(wanted, fewest=fewest)
         self._values = functools.cache(self._evaluate)
         self._asked: dict[Expr, None] = {}
@@ -234,15 +245,43 @@ class Variables:
 
     def people(self, rows: Expression) -> Expression:
         """How many people some rows are of, or fewer. `rows` are booleans on their last axis."""
-        if not self._repeats:
+        if not self.repeats:
             return tk.cast(tk.cast(rows, tk.int32).sum(-1), WIDE)
         return tk.cast(rows, WIDE) @ self.shares()
 
     def shares(self) -> Expression:
         """The share of a person that each row stands for."""
-        if not self._repeats:
+        if not self.repeats:
             return tk.ones(sum(table.rows for table in self._tables), WIDE)
         return self._joined(lambda table: table.column(PERSON).values)
+
+    def is_made(self, expr: Expr) -> bool:
+        """Whether the analyst has made it up, and it does not just add and rescale columns."""
+        return not is_plain(expr, lambda column: column.value not in self._made)
+
+    def branches(self, expr: Expr) -> list[Expression]:
+        """Booleans for each set of rows that it treats in a way of their own."""
+        own = branches(expr, lambda _: True)
+        found = [functools.reduce(operator.and_, map(self._meets, branch)) for branch in own]
+        for name in (x for x in expr.columns if x not in self._words):
+            found += [self._joined(_is_one(x.name)) for x in self._made.get(name, ())]
+        return found
+
+    def _meets(self, test: Test) -> Expression:
+        part = test.part if test.other is None else Expr("-", (test.part, test.other))
+        return self.test(part, "==" if test.equal else "!=", 0)
+
+    def require_broad(self, expr: Expr, used: Expression) -> None:
+        """Fail the run if an expression that all figures rest on singles out a few people."""
+        if self._min_count < 2 or not self.is_made(expr):
+            return
+        own = self.people(tk.stack([self.test(expr, "!=", 0), *self.branches(expr)]) & used)
+        fine = enough(own, self._min_count)
+        self._session.require(
+            fine[0] & (fine | (own < NOBODY)).all(),
+            f"{expr} treats fewer than {self._min_count} people unlike the rest, so the result "
+            "would rest on them alone. Widen its conditions, or use the column as it is.",
+        )
 
     def check(self, alive: Expression) -> None:
         """Fail the run if an expression that was asked for has no value in a row that is used."""
@@ -287,6 +326,10 @@ class Variables:
 def enough(people: Expression, fewest: int) -> Expression:
     """Whether a count has reached a threshold, though its shares of a person were rounded."""
     return people > fewest - 2.0**-12
+
+
+def _is_one(name: str) -> Callable[[Table], Expression]:
+    return lambda table: table.column(name).values == 1
 
 
 def _guessed(session: Session) -> bool:

@@ -18,17 +18,15 @@ from triskel.files.codebook_syntax import MAX_LENGTH
 from triskel.files.extract import field_of
 from triskel.files.names import fold
 from triskel.graph.extract import Extract, Wanted
-from triskel.tables import overlap
+from triskel.tables import overlap, persons
 from triskel.tables.joining import HASH, exact_join, inner_join
 from triskel.tables.layout import Layout, Stack
 from triskel.tables.loading import load
+from triskel.tables.persons import PERSON
 from triskel.tables.session import Session
 from triskel.tables.sources import Source
 from triskel.tables.table import Column, Table
 
-#: Ask for this column, in the form "weight", to count people. The weights of one person's rows in
-#: one group of `within` sum to at most 1, so any rows' sum is at most the people whom they are of.
-PERSON = "\0person"
 #: A column in the form "key" is called this and its name, so that it may come in another form too.
 KEY = "\0key "
 #: The columns that `Rows.load` adds to tell a recipient which row is which.
@@ -56,6 +54,11 @@ class Rows(Protocol):
 
     def notes(self) -> list[str]:
         """What a user should know of how the rows were found."""
+
+    def branches(self, name: str) -> list[Wanted] | None:
+        """For a column that a query works out, its `figures.branches`, each as a category that is
+        1 in its rows. None if the column is as its owner stores it.
+        """
 
     def load(
         self, wanted: Sequence[Wanted], *, fewest: int = 1, named: bool = False
@@ -85,7 +88,10 @@ class Arranged:
         self.fields: Sequence[Field] = [x for stack in layout.stacks for x in stack.fields]
         self.most = min(stack.rows for stack in layout.stacks)
         self.id, self.told = layout.id, layout.inner
-        self._personal = next(
+        # A join matches each id once, so people who are known by it cannot repeat.
+        joined_by = layout.id if len(layout.stacks) > 1 else None
+        self._spread = next((x for x in layout.stacks if _is_spread(x, joined_by)), None)
+        self._personal = self._spread or next(
             (x for x in layout.stacks if any(_person(s, layout.id) for s in x.sources)), None
         )
         self.repeats = self._personal is not None
@@ -99,18 +105,23 @@ class Arranged:
     def notes(self) -> list[str]:
         return list(self._layout.notes)
 
+    def branches(self, name: str) -> list[Wanted] | None:
+        return None
+
     def load(
         self, wanted: Sequence[Wanted], *, fewest: int = 1, named: bool = False
     ) -> list[Table]:
         session, layout = self._session, self._layout
         stacks = [self._stack(x, wanted, named and x is self._leader) for x in layout.stacks]
         if layout.inner:
-            return [inner_join(session, stacks, fewest)]
-        if len(stacks) > 1:
-            return [exact_join(session, stacks)]
-        if not named:
-            self._warn_of_overlap(stacks[0])
-        return stacks[0]
+            tables = [inner_join(session, stacks, fewest)]
+        else:
+            tables = [exact_join(session, stacks)] if len(stacks) > 1 else stacks[0]
+        if len(stacks) == 1 and not named:
+            self._warn_of_overlap(tables)
+        if self._spread and any(x.name == PERSON for x in wanted):
+            return persons.weighed(tables, self._spread.rows)
+        return tables
 
     def check_overlap(self, wanted: Sequence[Wanted]) -> None:
         """Warn as `load` would, for a caller that gets these rows in another way."""
@@ -147,8 +158,12 @@ class Arranged:
         for source in stack.sources:
             person = _person(source, layout.id) if weights else None
             own = [(PERSON, Wanted(person, "weight", within=within))] if person else []
+            if weights and self._spread:
+                own = persons.tag_keys(source.codebook.person or "", within)
             table = self._own(source, stack, asked + own)
-            if weights and not person:
+            if weights and self._spread:
+                table = persons.tagged(table, stack.rows)
+            elif weights and not person:
                 table = _with_weights_of_one(table)
             tables.append(self._placed(table, source, start, stack) if named else table)
             start += table.rows
@@ -180,6 +195,12 @@ def _person(source: Source, row_id: str | None) -> str | None:
     person, keys = source.codebook.person, [*source.codebook.keys, (row_id or "",)]
     unique = any(list(map(fold, key)) == [fold(person or "")] for key in keys)
     return None if unique else person
+
+
+def _is_spread(stack: Stack, joined_by: str | None) -> bool:
+    """Whether one person may have rows at several of its owners, who all say whose each row is."""
+    named = {fold(source.codebook.person or "") for source in stack.sources}
+    return len(stack.sources) > 1 and "" not in named and named != {fold(joined_by or "")}
 
 
 def _with_weights_of_one(table: Table) -> Table:

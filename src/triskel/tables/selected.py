@@ -49,6 +49,7 @@ class Selected:
         id: The column that names each row, if any.
         ordered: Whether the rows' order means anything.
         repeats: As for `Rows`.
+        branches: As for `Rows`.
         notes: What a user should know of how the rows were found.
     """
 
@@ -63,10 +64,11 @@ class Selected:
         id: str | None = None,
         ordered: bool = False,
         repeats: bool = False,
+        branches: Callable[[str], list[Wanted] | None] = lambda _: None,
         notes: Sequence[str] = (),
     ) -> None:
         self.fields: Sequence[Field] = [x for x in fields if fold(x.name) != fold(id or "")]
-        self.most, self.id, self.repeats = most, id, repeats
+        self.most, self.id, self.repeats, self._branches = most, id, repeats, branches
         self._build, self._ordered, self._notes = build, ordered, list(notes)
         self.owners: Sequence[tuple[str, int]] = [("", most)]
 
@@ -98,6 +100,9 @@ class Selected:
 
     def notes(self) -> list[str]:
         return list(self._notes)
+
+    def branches(self, name: str) -> list[Wanted] | None:
+        return self._branches(name)
 
     def load(
         self, wanted: Sequence[Wanted], *, fewest: int = 1, named: bool = False
