@@ -113,7 +113,7 @@ def test_a_term_that_rests_on_few_rows_is_withheld_on_shares(cohort, owners):
     formula, seen = f"cost ~ a + I(w > 8.9) + I(w + (income == {cohort.income[1]})) + w", {}
     tables = owners(cohort, formula)
     run = tables.runtime.evaluate_computation
-    tables.runtime.evaluate_computation = lambda graph: seen.update(run(graph)) or seen
+    tables.runtime.evaluate_computation = lambda graph, *_, **__: seen.update(run(graph)) or seen
     with pytest.warns(UserWarning, match="Withheld"):
         ours = tk.stats.fit(formula, tables, to="a")
     hidden = (ours.status == "withheld").to_numpy()

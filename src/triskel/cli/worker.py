@@ -66,6 +66,7 @@ def command(
     from triskel.cluster import worker
     from triskel.cluster.approvals import Approvals
     from triskel.cluster.config import Address, read_roster
+    from triskel.cluster.judge import Judge
     from triskel.cluster.tls import Endpoint
     from triskel.files import TABLE_SUFFIXES
     from triskel.storage.served import ServedFolder
@@ -93,6 +94,7 @@ def command(
 
     approvals.note_worker(storage.root)
     approvals.verify_with(storage, rebuild)
+    approvals.rules = Judge(approvals)
 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

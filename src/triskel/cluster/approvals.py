@@ -2,6 +2,7 @@
 
 held/DIGEST, approved/DIGEST    a program, with its request if it had one (`entries`)
 runs/GRANT                      one byte for each run under an approval that counts them
+studies/                        standing approvals (`studies`)
 worker.json                     the worker's data folder, and the files that it publishes
 """
 
@@ -15,6 +16,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path, PurePosixPath
 
+from triskel.cluster import studies
 from triskel.cluster.account import Verified
 from triskel.cluster.config import Roster
 from triskel.cluster.disk import append_file, read_file, remove_file, replace_file
@@ -52,7 +54,7 @@ class Approvals(Records):
         rules: Rules | None = None,
     ) -> None:
         folder = folder or (roster.path or Path()).parent / f"{name}.state"
-        super().__init__(name, folder, (HELD, APPROVED, "runs"))
+        super().__init__(name, folder, (HELD, APPROVED, "runs", studies.FOLDER))
         self.roster, self.rules = roster, rules
         self._published = set(map(PurePosixPath, published))
         self._verifier: Verifier | None = None

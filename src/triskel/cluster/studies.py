@@ -1,6 +1,7 @@
 """The studies that an operator has installed.
 
-    studies/ID    a line of JSON, and then the study's file as its owner wrote it
+    studies/ID            a line of JSON, and then the study's file as its owner wrote it
+    studies/wrote-HASH    empty; a study's run has written the file whose path has this SHA-256
 
 The worker reads them for each request, so a change holds from the next one on.
 """

@@ -18,8 +18,16 @@ from triskel.files.names import fold, listed, nearest
 
 VERSION = 1
 MAX_BYTES = 1 << 20
-#: The commands whose requests a study can cover.
-METHODS = ("describe", "query", "fit", "survival", "train")
+#: The commands that a study can cover, each with the options that its rules have been checked for.
+METHODS = {
+    "describe": ("by", "full", "quantiles", "tests", "max_rows"),
+    "query": ("max_rows",),
+    "fit": (
+        *("formula", "family", "offset", "weights", "strata", "robust", "cluster_by", "l2"),
+        *("missing", "iterations"),
+    ),
+    "survival": ("duration", "event", "by", "times"),
+}
 _LONGEST_TITLE = 200
 _MISTAKES_SHOWN = 20
 
@@ -110,7 +118,7 @@ def parse(data: bytes, label: str, roster: Roster | None = None) -> Study:
 
     def note(key: str, mistake: object, *, below: str = "") -> None:
         if len(mistakes) < _MISTAKES_SHOWN:
-            mistakes.append(f"{label}{_line(text, key, below)}: {toml_key(key[:80])} {mistake}")
+            mistakes.append(f"{label}{line_of(text, below, key)}: {toml_key(key[:80])} {mistake}")
 
     for key, value in plain.items():
         try:
@@ -132,10 +140,10 @@ def parse(data: bytes, label: str, roster: Roster | None = None) -> Study:
     return Study(**found, tables=tables)
 
 
-def _line(text: str, key: str, below: str) -> str:
-    """Where a key is written, after the key `below`. `tomllib` keeps no positions."""
+def line_of(text: str, *keys: str) -> str:
+    """Where the last key is written, below the others. `tomllib` keeps no positions."""
     start = 0
-    for name in filter(None, (below, key)):
+    for name in filter(None, keys):
         spelled = rf"^[ \t\[]*[\"']?{re.escape(name)}[\"']?[ \t]*[=.\]]"
         if match := re.compile(spelled, re.MULTILINE).search(text, start):
             start = match.start() + 1

@@ -62,7 +62,9 @@ class Statistics:
         self.numbers = [field for field in others if field.type in QUANTITIES]
         self.kinds = [field for field in others if field.type == "category"]
         self._weighs = rows.repeats and self.min_count > 1
-        self._branches = [self.min_count > 1 and rows.branches(x.name) or [] for x in self.numbers]
+        self._branches = [
+            (self.min_count > 1 and rows.branches(x.name)) or [] for x in self.numbers
+        ]
         if len(self.numbers) > MAX_COLUMNS:
             raise ArgumentError(
                 f"There are {len(self.numbers):,} columns of numbers, and the limit is "

@@ -10,10 +10,12 @@ from triskel.cluster.request import Request
 from triskel.cluster.text import quoted
 from triskel.display import counted
 from triskel.stats._options import FitOptions, SurvivalOptions
-from triskel.stats._regression import Regression
+from triskel.stats._regression import PEOPLE_EACH, Regression
 from triskel.stats._survival import Survival
 from triskel.stats._syntax import Expr
 from triskel.tables.accounts import Telling, people
+from triskel.tables.concerns import Concern, steep
+from triskel.tables.figures import MOST_DEGREE, degree
 from triskel.tables.requests import Method
 
 _FAMILIES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson", "cox": "Cox"}
@@ -28,10 +30,19 @@ def _columns(exprs: Iterable[Expr | None]) -> list[str]:
     return [name for expr in exprs if expr for name in expr.columns]
 
 
+def _steep(exprs: Iterable[Expr | None]) -> tuple[Concern, ...]:
+    """Of what all figures rest on. A steep predictor is found on shares, by its leverage."""
+    degrees = {x: degree(x, lambda part: 1 if part.op == "column" else None) for x in exprs if x}
+    return tuple(steep(str(x)) for x, found in degrees.items() if found > MOST_DEGREE)
+
+
 def _tell_fit(plan: Regression, request: Request) -> Telling:
     factors = [factor.expr for term in plan._terms for factor in term]
     if request.min_count > 1:
-        threshold = f"A coefficient is withheld if it rests on fewer than {people(request)}."
+        threshold = (
+            f"A coefficient is withheld if it rests on fewer than {people(request)}, and the "
+            f"model needs {PEOPLE_EACH} for each."
+        )
     else:
         threshold = "NONE. A coefficient may give away one person's outcome."
     return Telling(
@@ -44,6 +55,7 @@ def _tell_fit(plan: Regression, request: Request) -> Telling:
             "input": _columns([*factors, plan._offset, plan._weights]),
             "partition": [*plan._strata, *filter(None, [plan._cluster])],
         },
+        concerns=_steep([plan._outcome, plan._time, plan._offset, plan._weights]),
     )
 
 
@@ -61,6 +73,7 @@ def _tell_survival(plan: Survival, request: Request) -> Telling:
         "medians" + ", and the log-rank test" * bool(by),
         threshold,
         {"outcome": _columns([plan._time, plan._event]), "group": by},
+        concerns=_steep([plan._time]),
     )
 
 

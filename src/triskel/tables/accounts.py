@@ -18,6 +18,7 @@ from triskel.cluster.text import listed, quoted
 from triskel.files.names import fold
 from triskel.graph import encoding
 from triskel.reports.disclosure import Disclosures, disclosures
+from triskel.tables.concerns import EXTREME, Concern, of_uses
 from triskel.tables.requests import Job, Method
 
 #: A role that goes without saying beside another.
@@ -27,10 +28,11 @@ _Roles = Mapping[tuple[File, str], Iterable[str]]
 
 
 class Telling(NamedTuple):
-    """What a method says of its plan. All but `roles` are as in `Account`.
+    """What a method says of its plan. The others are as in `Account`.
 
     Attributes:
         roles: The columns of its rows that have each role. None if the query's result is shown.
+        concerns: Those of its own options, apart from those of its rows.
     """
 
     question: str
@@ -39,20 +41,23 @@ class Telling(NamedTuple):
     roles: Mapping[str, Iterable[str]] | None = None
     besides: tuple[str, ...] = ()
     kept: bool = False
+    concerns: tuple[Concern, ...] = ()
 
 
 def account(job: Job, method: Method) -> Account:
     told, found = method.tell(job.plan, job.request), disclosures(job.graph)
+    uses = tuple(_uses(job.request, found, _roles(job, told)))
+    facts = getattr(job.plan, "facts", dict)() | {"concerns": _concerns(job, told, uses)}
     return Account(
         hashlib.sha256(encoding.dumps(job.graph)).hexdigest(),
         found.hosts,
         tuple(job.graph.arguments),
-        tuple(_uses(job.request, found, _roles(job, told))),
+        uses,
         told.question,
         told.result,
         told.threshold,
         tuple(dict.fromkeys([*told.besides, *_besides(job.request, found)])),
-        plain.to_plain(getattr(job.plan, "facts", dict)()),
+        plain.to_plain(facts),
         told.kept,
     )
 
@@ -63,11 +68,29 @@ def people(request: Request) -> str:
     return f"{request.min_count:,} {'people' if persons else 'rows'}"
 
 
-def _roles(job: Job, told: Telling) -> _Roles:
-    request, wanted = job.request, defaultdict(list)
+def _wanted(told: Telling) -> dict[str, list[str]]:
+    """The roles of each column of a method's rows."""
+    wanted = defaultdict(list)
     for role, names in (told.roles or {}).items():
         for name in names:
             wanted[name].append(role)
+    return wanted
+
+
+def _concerns(job: Job, told: Telling, uses: Iterable[Use]) -> dict[str, str]:
+    """The kind of each, by its text."""
+    if job.request.query:
+        from triskel.sql.scrutiny import concerns_of
+
+        found = concerns_of(job.session, None if told.roles is None else _wanted(told))
+    else:
+        found = list(of_uses(job.request, uses))
+    extremes = [EXTREME] * bool((told.roles or {}).get("extreme"))
+    return {x.text: x.kind for x in (*found, *extremes, *told.concerns)}
+
+
+def _roles(job: Job, told: Telling) -> _Roles:
+    request, wanted = job.request, _wanted(told)
     roles: dict[tuple[File, str], set[str]] = defaultdict(set)
     if request.query:
         from triskel.sql.lineage import roles_in

@@ -1,0 +1,120 @@
+"""The part of `triskel approve` that installs, shows and lists studies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from triskel.cli.reviews import show_rows
+from triskel.cluster.approvals import Approvals, today
+from triskel.cluster.disk import read_file
+from triskel.cluster.judge import has_ended
+from triskel.cluster.ledger import Ledger, spell
+from triskel.cluster.studies import Installed, Studies
+from triskel.cluster.study import MAX_BYTES, Study, line_of, parse
+from triskel.cluster.text import listed, quoted
+from triskel.cluster.wording import Row
+from triskel.display import Grid, Part
+from triskel.errors import ArgumentError
+from triskel.files.names import nearest
+from triskel.storage.codebooks import find_codebook
+
+
+def install(approvals: Approvals, path: Path) -> None:
+    """Check a study's file against the cluster file and the codebooks, and put it in force."""
+    data = read_file(path, "study", MAX_BYTES)
+    study = parse(data, str(path), approvals.roster)
+    for key, mistake in _mistakes(approvals, study):
+        raise ArgumentError(f"{path}{line_of(data.decode('utf-8-sig'), *key)}: {mistake}")
+    revised = Studies(approvals).install(data)
+    done = "Installed, in place of the earlier study with this title" if revised else "Installed"
+    show(approvals, study, f"{done}. A request that fits now runs with no review.")
+
+
+def _mistakes(approvals: Approvals, study: Study) -> Iterator[tuple[tuple[str, ...], str]]:
+    """What would make a study let less run than its owner thinks, each with where it stands."""
+    if has_ended(study):
+        yield ("until",), f"until is past. Give today, {today()}, or a later day."
+    if approvals.name not in (*study.owners, *study.players, *study.recipients):
+        yield ("owners",), f"the study gives you, {approvals.name}, no part. Add your name."
+    folder, _ = approvals.worker_notes()
+    for key, names in study.tables.items() if folder and approvals.name in study.owners else ():
+        codebook = find_codebook(folder / key, key) if folder else None
+        for name in names:
+            if codebook and not codebook.find(name):
+                known = [column.name for column in codebook.columns]
+                remedy = nearest(name, known) or f" It has {quoted(known, 30)}."
+                yield ("tables", key), f"the codebook of {key} has no column {name!r}.{remedy}"
+
+
+def show(approvals: Approvals, study: Study, state: str) -> None:
+    show_rows([("Study", study.title), ("Study", state), *_rows(approvals, study)])
+
+
+def _rows(approvals: Approvals, study: Study) -> Iterator[Row]:
+    yield "Who may ask", f"{listed(study.clients)}, with {listed(study.methods)}"
+    yield "Whose tables", listed(study.owners)
+    yield from (("Your columns", text) for text in _columns(approvals, study))
+    yield "Who computes", f"Any three of {listed(study.players)}. Two together can read all."
+    readers = [
+        name
+        for name in study.clients
+        if name in approvals.roster.clients
+        and set(approvals.roster.clients[name].receive) & set(study.recipients)
+    ]
+    through = f"; and by your cluster file, {listed(readers)}" * bool(readers)
+    yield "Who learns", listed(study.recipients) + through
+    if study.min_count > 1:
+        yield "Threshold", f"Each figure rests on at least {study.min_count:,} people."
+    else:
+        yield "Threshold", "NONE. A figure may be one person's value."
+    if study.epsilon is None:
+        yield (
+            "Budget",
+            "None. Answers are exact, so an analyst who subtracts two can learn of one person.",
+        )
+    else:
+        yield "Budget", f"{_budget(approvals, study)}. Every answer is noisy."
+    yield "Lasts", f"Until {_until(study)}. To end it: triskel approve --revoke {study.id}"
+
+
+def _columns(approvals: Approvals, study: Study) -> Iterator[str]:
+    if approvals.name not in study.owners or not study.tables:
+        yield "None."
+        return
+    folder, published = approvals.worker_notes()
+    for key, names in study.tables.items():
+        codebook = folder and find_codebook(folder / key, key)
+        if folder and not (folder / key).is_file():
+            caveat = " It is not in your data folder."
+        elif folder and not (codebook and codebook.person):
+            caveat = " It CANNOT BE USED until it has a codebook that names a `person`."
+        elif folder and key not in published:
+            caveat = " It CANNOT BE USED until your worker is started with `--publish` for it."
+        else:
+            caveat = ""
+        yield f"{quoted([key])}: {quoted(names, len(names)) if names else 'none'}.{caveat}"
+
+
+def _budget(approvals: Approvals, study: Study) -> str:
+    return f"{spell(Ledger(approvals).left(study))} left of epsilon {spell(study.epsilon or 0)}"
+
+
+def _until(study: Study) -> str:
+    return f"the end of {study.until} (UTC)" if study.until else "you revoke it"
+
+
+def state_of(entry: Installed) -> str:
+    return "unreadable" if not entry.study else "ended" if has_ended(entry.study) else "in force"
+
+
+def listing(approvals: Approvals, entries: list[Installed]) -> list[Part]:
+    def row(entry: Installed) -> tuple[str, ...]:
+        if (study := entry.study) is None:
+            return entry.id, state_of(entry), "", "", ""
+        limits = [f"until {_until(study)}", f"{study.min_count:,} people"]
+        limits += [] if study.epsilon is None else [_budget(approvals, study)]
+        return entry.id, state_of(entry), study.title, listed(study.clients), "; ".join(limits)
+
+    headings = ("Study", "State", "Title", "For", "Limits")
+    return [Grid(headings, list(map(row, entries)), words=5)] * bool(entries)
