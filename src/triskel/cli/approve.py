@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from triskel.cli.inspect import show
-from triskel.cli.reviews import show_review
+from triskel.cli.reviews import show_list, show_review
 from triskel.cli.worker import ClusterFile, KeyFile, StateFolder
 from triskel.display import counted
 from triskel.errors import ArgumentError, FormatError, RefusedError
@@ -43,11 +43,10 @@ def command(
     key: KeyFile = None,
     state: StateFolder = None,
 ) -> None:
-    """See what a held program reads and discloses, and decide whether your worker may run it."""
+    """See what is asked of your data, and decide whether your worker may run it."""
     from triskel.cluster.approvals import APPROVED, HELD, Approvals, today
     from triskel.cluster.config import read_roster
     from triskel.cluster.programs import short
-    from triskel.display import Grid
 
     if listing + revoke + yes > 1:
         raise ArgumentError("Give only one of --list, --revoke and --yes.")
@@ -63,9 +62,9 @@ def command(
     chosen = [approvals.find(program)] if program is not None else None
     if listing:
         entries = chosen or approvals.entries(HELD, APPROVED)
-        rows = [(*_row(approvals, entry), _what(entry)) for entry in entries]
-        table = Grid(("Id", "State", "From", "Came", "Limits", "What"), rows, words=6)
-        show([table if rows else f"There are no programs in {approvals.folder}."])
+        show_list([(_row(approvals, entry), entry) for entry in entries])
+        if not entries:
+            show([f"There are no programs in {approvals.folder}."])
     elif chosen and revoke:
         approvals.revoke(chosen[0])
         typer.echo(f"Revoked {short(chosen[0].digest)}. A run that has begun goes on.")
@@ -91,14 +90,6 @@ def _row(approvals: Approvals, entry: Entry) -> tuple[str, ...]:
     elif state == APPROVED and entry.terms:
         limits = _lasting(entry.terms.until, approvals.runs_left(entry.terms))
     return short(entry.digest), state, entry.client, entry.time, limits
-
-
-def _what(entry: Entry) -> str:
-    from triskel.cluster import wording
-    from triskel.cluster.entries import read_findings
-
-    verified, _ = read_findings(entry)
-    return wording.headline(verified.summary("")) if verified else "hand-written"
 
 
 def _lasting(until: date | None, runs: int | None) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import os
 import resource
+import signal
 import subprocess
 import sys
 import warnings
@@ -70,12 +71,14 @@ def rebuild(data: bytes) -> Account | str:
         return plain.from_plain(Account, plain.loads(child.stdout))
     *_, last = ["no message", *child.stderr.decode(errors="replace").splitlines()]
     log.warning("A request cannot be built (status %d): %s", child.returncode, printable(last, 500))
-    if child.returncode < 0 or "MemoryError" in last:
+    if child.returncode == -signal.SIGXCPU or "MemoryError" in last:
         return "building it takes too much time or memory"
+    if child.returncode < 0:
+        raise TimeoutError
     return "no program can be built from it"
 
 
-def _main(seconds: int, memory: int) -> None:
+def _limit(seconds: int, memory: int) -> None:
     for kind, most in (
         (resource.RLIMIT_CPU, seconds),
         (resource.RLIMIT_DATA, memory),
@@ -84,6 +87,10 @@ def _main(seconds: int, memory: int) -> None:
         hard = resource.getrlimit(kind)[1]
         soft = most if hard == resource.RLIM_INFINITY else min(most, hard)
         resource.setrlimit(kind, (soft, hard))
+
+
+def _main() -> None:
+    _limit(*map(int, sys.argv[1:]))
     from triskel.cluster import plain
 
     warnings.simplefilter("ignore")
@@ -91,4 +98,4 @@ def _main(seconds: int, memory: int) -> None:
 
 
 if __name__ == "__main__":
-    _main(*map(int, sys.argv[1:]))
+    _main()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import typer
 
 from triskel.cli.inspect import show
+from triskel.errors import TriskelError
 
 if TYPE_CHECKING:
     from triskel.cluster.approvals import Approvals
@@ -26,10 +28,30 @@ def show_rows(rows: Iterable[Row]) -> None:
     typer.echo("".join(f"{line}\n" for line in wording.lines(rows, width)))
 
 
+def show_list(programs: Sequence[tuple[Sequence[str], Entry]]) -> None:
+    """Each program's row, which is never folded so that its id can be copied, and what it is."""
+    from triskel.cluster import wording
+    from triskel.cluster.entries import read_findings
+
+    rows = [("Id", "State", "From", "Came", "Limits"), *(row for row, _ in programs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    header, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    if programs:
+        typer.echo(header)
+    for line, (_, entry) in zip(lines, programs, strict=True):
+        typer.echo(line)
+        try:
+            verified, _ = read_findings(entry)
+        except TriskelError:
+            verified = None
+        show_rows(wording.headline(verified and verified.summary("")))
+
+
 def show_review(approvals: Approvals, entry: Entry, program: Submitted, *, steps: bool) -> None:
     """A verified request in plain words, and any other program by all that it discloses."""
     from triskel.cluster import review
     from triskel.cluster.programs import short
+    from triskel.cluster.wording import Theirs
     from triskel.reports.listing import disclosure_parts
 
     name = short(entry.digest)
@@ -43,8 +65,12 @@ def show_review(approvals: Approvals, entry: Entry, program: Submitted, *, steps
             ]
         )
     else:
-        show([f"Request {name} is VERIFIED: your worker built the same program from it."])
-        show_rows(review.in_words(program.verified, entry, approvals))
+        verified = [
+            ("Request", name),
+            ("Request", "VERIFIED: your worker built its program again."),
+        ]
+        options = [("Options", Theirs(json.dumps(program.verified.request.options)))] * steps
+        show_rows([*verified, *review.in_words(program.verified, entry, approvals), *options])
     if steps or not program.verified:
         ops = [review.steps(program.graph)] if steps else []
         show([*ops, *disclosure_parts(program.graph), *review.stake(program, approvals)])

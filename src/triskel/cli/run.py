@@ -10,6 +10,7 @@ import typer
 
 from triskel.cli.programs import Arguments, ProgramName, pairs, read_arguments, read_program
 from triskel.cli.progress import progress_bar
+from triskel.cli.tables import Wait
 from triskel.errors import ArgumentError, StorageError
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def command(
     out: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Where to write each output as NAME.npy.")
     ] = None,
+    wait: Wait = False,
     report: Annotated[bool, typer.Option("--report", help="Show costs by link and line.")] = False,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Only check the number types, in the clear.")
@@ -71,7 +73,7 @@ def command(
         raise typer.Exit(int(bool(rehearsal.problems)))
     with (
         progress_bar("Running") as progress,
-        tk.Cluster(cluster, key=key)
+        tk.Cluster(cluster, key=key, wait=wait)
         if cluster
         else tk.local_cluster(graph.hosts, storage=folders) as runtime,
     ):

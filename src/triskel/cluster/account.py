@@ -87,6 +87,9 @@ class Verified(NamedTuple):
             "tables": {k: [x for x in v if x in request.tables] for k, v in tables.items()},
             "players": request.players,
             "recipients": request.recipients,
+            "guessed": [
+                x.key for x in request.tables if x.owner == party and request.codebook(x).guessed
+            ],
             "uses": [use for use in account.uses if use.owner == party],
         }
         for name in ("question", "result", "threshold", "besides", "kept"):

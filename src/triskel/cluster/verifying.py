@@ -31,9 +31,10 @@ class Verifier:
     ) -> None:
         self._name, self._describe = name, describe
         self._rebuild = functools.lru_cache(_CACHED)(rebuild)
-        self._alone = threading.Lock()
+        #: A client has one request built at a time, and holds up no other client.
+        self._turns: dict[str, threading.Lock] = {}
 
-    def check(self, program: Submitted) -> Submitted:
+    def check(self, program: Submitted, client: str = "") -> Submitted:
         """The program with its request `verified`, or else with a `doubt`.
 
         Raises:
@@ -47,10 +48,10 @@ class Verifier:
             return program._replace(doubt="it cannot be read")
         self._check_descriptions(request)
         try:
-            with self._alone:
+            with self._turns.setdefault(client, threading.Lock()):
                 found = self._rebuild(request._replace(note="").encode())
         except TimeoutError:
-            found = "building it took too long"
+            found = "building it was cut short"
         if isinstance(found, str):
             return program._replace(doubt=found)
         if found.program != hashlib.sha256(program.encoded).hexdigest():

@@ -23,29 +23,33 @@ def patiently(
     In between it only asks how the program stands. Submitting it would fill the audit logs, and
     would put back a program that an operator had discarded.
     """
-    deadline = time.monotonic() + seconds
+    deadline, in_vain = time.monotonic() + seconds, False
     while True:
         try:
             return submit()
         except HeldError as error:
             if time.monotonic() >= deadline:
                 raise
-            log.warning("%s", error)
-            if not _await_approval(standing, hosts, deadline):
+            holding = [host for host in hosts if standing(host) == WAITING]
+            # An operator may have been quicker than our question, but not twice running.
+            if in_vain and not holding:
+                raise
+            in_vain = not holding
+            for line in str(error).split("\n"):
+                log.warning("%s", line)
+            if not _await_approval(standing, holding, deadline):
                 raise
 
 
-def _await_approval(standing: Callable[[str], str], hosts: Sequence[str], deadline: float) -> bool:
-    holding, pause = [host for host in hosts if standing(host) == WAITING], 0.1
-    told: list[str] = []
-    while True:
-        if holding and holding != told:
+def _await_approval(standing: Callable[[str], str], holding: list[str], deadline: float) -> bool:
+    pause, told = 0.1, list[str]()
+    while holding and (left := deadline - time.monotonic()) > 0:
+        if holding != told:
             log.warning("Waiting for %s to approve it.", listed(told := holding))
-        time.sleep(max(0.0, min(pause, deadline - time.monotonic())))
+        time.sleep(min(pause, left))
         holding = [host for host in holding if _still_holds(standing, host)]
-        if not holding or time.monotonic() >= deadline:
-            return not holding
         pause = min(1.5 * pause, _LONGEST_PAUSE)
+    return not holding
 
 
 def _still_holds(standing: Callable[[str], str], host: str) -> bool:

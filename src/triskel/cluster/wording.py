@@ -7,6 +7,7 @@ the lines itself, since a terminal's wrapping would let such text start one.
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -28,7 +29,7 @@ class Theirs(str):
 
 
 _BAR = "| "
-_LABEL = 15
+_LABEL, _BRIEF = 15, 60
 #: The options that are expressions, with what introduces each.
 _OPTIONS = {
     "formula": "",
@@ -45,7 +46,7 @@ def lines(rows: Iterable[Row], width: int) -> Iterator[str]:
     for label, text in rows:
         label, last = "" if label == last else label, label
         bar = _BAR * isinstance(text, Theirs)
-        paragraphs = text.expandtabs(2).split("\n") if bar else [text]
+        paragraphs = re.split("[\r\n]", text.expandtabs(2)) if bar else [text]
         for paragraph in filter(str.strip, paragraphs):
             # A line that goes on is indented, or the rest of a SQL comment would look like code.
             more = "... " if bar and len(paragraphs) > 1 else "" if bar else "  "
@@ -55,9 +56,15 @@ def lines(rows: Iterable[Row], width: int) -> Iterator[str]:
                 label = ""
 
 
-def headline(asked: Summary) -> str:
-    """One line, for a list."""
-    return f"{asked['method']}: {asked['question']}"
+def headline(asked: Summary | None) -> Iterator[Row]:
+    """What a program is, in brief."""
+    if asked is None:
+        yield "  Hand-written", "Nothing says what it is for."
+        return
+    yield "  Verified", _sentence(asked["question"])
+    for text in filter(None, (asked["options"].get("formula"), asked["sql"], asked["note"])):
+        line = " ".join(text.split())
+        yield "  Verified", Theirs(line if len(line) <= _BRIEF else f"{line[: _BRIEF - 3]}...")
 
 
 def question(asked: Summary) -> Iterator[Row]:
@@ -93,6 +100,8 @@ def columns(asked: Summary, party: str) -> Iterator[Row]:
         for roles in sorted(alike, key=lambda roles: list(ROLES).index(roles[0])):
             names = ", ".join(map(repr, alike[roles]))
             yield "Your data", f"- {names}: {'; '.join(ROLES[role] for role in roles)}"
+    for file in asked["guessed"]:
+        yield "Your data", f"{file!r} has no codebook, so each of its rows counts as a person."
     if (model := asked["model"]) and model["owner"] == party:
         yield "Your data", f"Your model {model['key']!r}. Enough scores can give it away."
     elif not files:
