@@ -107,3 +107,6 @@ class RefusedError(RunError):
 
 class HeldError(RefusedError):
     """A worker holds a program for its operator, and will run it once that approves it."""
+
+    #: For a client, the parties that hold it.
+    hosts: tuple[str, ...] = ()

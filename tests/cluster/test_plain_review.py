@@ -110,7 +110,7 @@ def test_a_client_waits_while_three_operators_read_and_approve_its_request(idle)
     assert "In 1 run, clinic learned the query's result" in told and "It never ran" in told
     assert "analyst was sent the description of 'labs.csv'" in told
     assert len(audit(site, "--json", "--client", "reader")["programs"]) == 1
-    assert "no such program" in audit(site, "--since", "2999-01-01")
+    assert "no such program" in flat(audit(site, "--since", "2999-01-01"))
 
 
 def test_waiting_ends_when_time_is_up_or_an_operator_discards_the_program(site):

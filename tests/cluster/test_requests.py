@@ -132,7 +132,9 @@ def test_a_malformed_request_is_refused(job, change):
 def test_every_method_gives_the_same_bytes_in_another_process(runtime, root, tmp_path):
     onnx.save(onnx.parser.parse_model(AFFINE), root / "lab" / "affine.onnx")
     bare = runtime_in(tmp_path, codebooks=False)
-    rows = tk.sql.rows("FROM p JOIN l USING (mrn) WHERE site = 'north'", NAMED, runtime=runtime)
+    rows = tk.sql.rows(
+        "SELECT * FROM p JOIN l USING (mrn) WHERE site = 'north'", NAMED, runtime=runtime
+    )
     two = lined_up(runtime, exclude=["arm", "days", "died", "site"])
     weighted = Recipe("logistic", epochs=2, class_weight={1: 3})
     jobs = [

@@ -68,6 +68,5 @@ class Cluster(WorkerRuntime):
         return patiently(
             functools.partial(super()._run, graph, arguments, progress),
             lambda host: str(self._ask(host, "standing", program=digest()).get("standing")),
-            graph.hosts,
             self._patience,
         )

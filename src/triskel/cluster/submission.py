@@ -53,6 +53,7 @@ class Submission:
         #: The hosts that have neither failed nor sent their result.
         self._active: set[str] = set()
         self._failures: list[tuple[str, TriskelError]] = []
+        self._holding: set[str] = set()
         self._turns: dict[str, tuple[int, int]] = {}
         self._shown = 0, 0
 
@@ -217,7 +218,10 @@ class Submission:
         blame = message.get("blame", str)
         if blame not in _BLAMES:
             raise message.malformed()
-        return blame, failures.from_worker(message, local=self._local)
+        error = failures.from_worker(message, local=self._local)
+        if isinstance(error, HeldError):
+            self._holding.add(message.sender)
+        return blame, error
 
     def _give_up(self) -> TriskelError:
         """Call the run off, hear what the others know, and return the likeliest cause."""
@@ -238,9 +242,13 @@ class Submission:
         causes = [error for other, error in self._failures if other == blame]
         if self._local and blame == "own":
             return causes[0]
+        text = "\n".join(sorted({str(error) for error in causes}))
         # Waiting is of no use unless every refusal is only a hold.
-        first = min(causes, key=lambda error: isinstance(error, HeldError))
-        return type(first)("\n".join(sorted({str(error) for error in causes})))
+        if others := [error for error in causes if not isinstance(error, HeldError)]:
+            return type(others[0])(text)
+        held = HeldError(text)
+        held.hosts = tuple(sorted(self._holding))
+        return held
 
     def _cancel(self, reason: str) -> None:
         for host in self._active:

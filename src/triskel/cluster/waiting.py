@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from triskel.cluster.policy import ABSENT, WAITING
@@ -15,29 +15,24 @@ T = TypeVar("T")
 _LONGEST_PAUSE = 5.0
 
 
-def patiently(
-    submit: Callable[[], T], standing: Callable[[str], str], hosts: Sequence[str], seconds: float
-) -> T:
+def patiently(submit: Callable[[], T], standing: Callable[[str], str], seconds: float) -> T:
     """Submit a program, and again once no worker holds it, for up to so many seconds.
 
     In between it only asks how the program stands. Submitting it would fill the audit logs, and
     would put back a program that an operator had discarded.
     """
-    deadline, in_vain = time.monotonic() + seconds, False
+    deadline, awaited = time.monotonic() + seconds, set[str]()
     while True:
         try:
             return submit()
         except HeldError as error:
-            if time.monotonic() >= deadline:
+            # A worker that holds it again after it was waited for might do so for ever.
+            if time.monotonic() >= deadline or awaited.intersection(error.hosts):
                 raise
-            holding = [host for host in hosts if standing(host) == WAITING]
-            # An operator may have been quicker than our question, but not twice running.
-            if in_vain and not holding:
-                raise
-            in_vain = not holding
+            awaited.update(error.hosts)
             for line in str(error).split("\n"):
                 log.warning("%s", line)
-            if not _await_approval(standing, holding, deadline):
+            if not _await_approval(standing, list(error.hosts), deadline):
                 raise
 
 

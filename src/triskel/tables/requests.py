@@ -82,8 +82,8 @@ def build(
 ) -> Job:
     """The program of a request, with the request as that program has it.
 
-    The two requests differ if the first lacks a description, has one too many, spells an option in
-    another way, or names other players than a saved model needs.
+    The two differ if the first lacks a description, names a file that is never used, spells an
+    option in another way, or has other players than a saved model needs.
 
     Args:
         runtime: Where to ask for the descriptions that the request lacks, and later to run.
@@ -100,7 +100,13 @@ def build(
         plan = method.plan(session, request)
         graph = trace(plan)
     told = tuple(Description(*item) for item in sorted(session.described.items()))
-    return Job(request._replace(players=session.players, descriptions=told), plan, graph)
+    used = request._replace(
+        players=session.players,
+        descriptions=told,
+        model=request.model if request.model in session.described.keys() - request.named else None,
+        out=request.out if any(node.op == "save" for node in graph.nodes) else None,
+    )
+    return Job(used, plan, graph)
 
 
 @contextmanager
