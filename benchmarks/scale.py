@@ -7,6 +7,7 @@ the CSV files. Memory is each process's peak resident size. The results are chec
 """
 
 import argparse
+import contextlib
 import json
 import resource
 import subprocess
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import psutil
 
 import triskel as tk
 
@@ -78,16 +80,17 @@ def train(tables):
     return tk.learn.LogisticRegression().fit(tables, "event", to="clinic").coef_[0]
 
 
+def peak(pid):
+    """A process's peak resident size in MB, as Linux records it."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
 def watch_children(peaks, done):
-    """Note each child's peak. Linux forgets it when the child ends."""
-    while not done.wait(0.05):
-        for listing in Path("/proc/self/task").glob("*/children"):
-            try:
-                for child in listing.read_text().split():
-                    status = Path(f"/proc/{child}/status").read_text()
-                    peaks[int(child)] = int(status.split("VmHWM:")[1].split()[0])
-            except (OSError, IndexError):
-                continue
+    """Note each descendant's peak, which is gone once it has ended."""
+    while not done.wait(0.2):
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(OSError, IndexError):
+                peaks[child.pid] = peak(child.pid)
 
 
 def one_run(name, folder):
@@ -100,11 +103,10 @@ def one_run(name, folder):
         done.set()
     seconds = time.perf_counter() - start
     usage = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-    own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     figures = {
         "wall": seconds,
         "cpu": sum(x.ru_utime + x.ru_stime for x in usage),
-        "peaks": [size * 1024 / 1e6 for size in (own, *(peaks[pid] for pid in sorted(peaks)))],
+        "peaks": [peak("self"), *(peaks[pid] for pid in sorted(peaks))],
     }
     print(json.dumps({**figures, "result": result.tolist()}))
 
@@ -134,7 +136,7 @@ def main():
                 wall, cpu = (f"{run[x]:.1f} s (x{run[x] / base[x]:.1f})" for x in ("wall", "cpu"))
                 line = (
                     f"{name}, {rows:,} rows: {wall}, CPU {cpu}; peak MB: "
-                    f"client {client}, its children {', '.join(workers)}"
+                    f"client {client}, launcher and workers {', '.join(workers)}"
                 )
                 if name in expected:
                     error = np.abs(np.array(run["result"]) / expected[name] - 1).max()

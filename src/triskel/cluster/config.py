@@ -73,6 +73,9 @@ class Limits:
     transfer_mib: int = 2048
     #: MiB of saved shares that stay in a worker's memory between runs.
     resident_mib: int = 4096
+    #: MiB of memory that one run may need on a worker, and minutes that it may take.
+    memory_mib: int | None = None
+    minutes: float | None = None
 
 
 _LIMIT_RANGES = {
@@ -81,6 +84,8 @@ _LIMIT_RANGES = {
     "held": (0, 4096),
     "transfer_mib": (1, 1 << 24),
     "resident_mib": (0, 1 << 24),
+    "memory_mib": (1, 1 << 30),
+    "minutes": (0.01, 1 << 20),
 }
 
 
@@ -223,7 +228,9 @@ def _limits(value: object) -> Limits:
     table = _table(value, "[limits]", _LIMIT_RANGES)
     for key, number in table.items():
         low, high = _LIMIT_RANGES[key]
-        kind, types = ("a number", (int, float)) if key == "timeout" else ("an integer", (int,))
+        kind, types = (
+            ("a number", (int, float)) if key in ("timeout", "minutes") else ("an integer", (int,))
+        )
         if type(number) not in types or not low <= number <= high:
             raise ArgumentError(f"{key} in [limits] must be {kind} from {low} to {high}.")
     return Limits(**table)

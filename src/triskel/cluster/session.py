@@ -38,7 +38,8 @@ from triskel.cluster.tls import Endpoint
 from triskel.errors import PeerError, RangeError, RefusedError, TriskelError
 from triskel.graph import encoding
 from triskel.runtime.outcome import Outcome
-from triskel.runtime.party import run_party
+from triskel.runtime.party import check_room, run_party
+from triskel.runtime.room import Room
 from triskel.storage.backends import Storage
 
 _NONCE_BYTES = 16
@@ -126,7 +127,7 @@ class Session(Mesh):
 
         self._beside(self._policy.begin, program, self._client)
         self._record("started", parties=list(program.graph.hosts), arguments=takes)
-        outcome: Outcome = self._beside(self._compute, program, arguments)
+        outcome = self._in_time(program, arguments)
         outputs = {} if withholds else outcome.outputs
         layouts, buffers = values.pack(outputs)
 
@@ -164,7 +165,24 @@ class Session(Mesh):
                 f"{self._client} may not supply arguments to {self._name}. Use `load`, or have "
                 f'the operator add "{self._name}" to `supply` in [clients.{self._client}].'
             )
-        return self._policy.admit(program, self._client)
+        program = self._policy.admit(program, self._client)
+        check_room(self._name, program.graph, self._room())
+        return program
+
+    def _room(self) -> Room:
+        parties, cap = self._endpoint.roster.parties, self._limits.memory_mib
+        here = parties[self._name].address.host
+        return Room(cap and cap << 20, [x for x in self._peers if parties[x].address.host == here])
+
+    def _in_time(self, program: Submitted, arguments: dict[str, Any]) -> Outcome:
+        minutes = self._limits.minutes or math.inf
+        self._events.spawn("work", self._compute, program, arguments)
+        if not self._until(lambda: "work" in self._arrived, time.monotonic() + 60 * minutes):
+            raise PeerError(
+                f"{self._name} stopped the run at its limit of {minutes:g} minutes. Ask for less, "
+                "or have its operator raise `minutes` in [limits]."
+            )
+        return self._await("work")
 
     def _compute(self, program: Submitted, arguments: dict[str, Any]) -> Outcome:
         assert self._driver
@@ -176,6 +194,7 @@ class Session(Mesh):
             context=bytes.fromhex(self._run + program.digest),
             progress=self._progress,
             identities=self._policy.identities(program.graph.hosts),
+            room=self._room(),
         )
         return self._driver.run(party)
 

@@ -145,7 +145,9 @@ class _Lowering(Operands):
     def _on_host(self, node: Node) -> Step:
         (host,), script = node.placement.hosts, self.script
         if node.op in INPUTS:
-            return self._ask(host, Call(plaintext.fetch, node))
+            by_rows = all(x.op == "piece" and x.attrs["axis"] == 0 for x in self.graph.users[node])
+            fetch = plaintext.fetch_rows if node.op == "load" and by_rows else plaintext.fetch
+            return self._ask(host, Call(fetch, node))
         if node.op == "cast" and isinstance(node.dtype, Fixed) and node.dtype.checked:
             value = self._object(node.args[0], host)
             return self._ask(host, Call(plaintext.checked_cast, node), value)
@@ -331,7 +333,7 @@ class _Lowering(Operands):
             return False
         size = stacks.weight(stack)
         reread = any(len(x.scope) > len(stack.scope) + 1 for x in self.graph.users[stack])
-        if stacks.SMALL < size <= self._room and reread:
+        if stacks.SMALL < size <= self._room and reread and stack.secret:
             self._room -= size
             return False
         return size > stacks.SMALL

@@ -25,6 +25,9 @@ class Environment(Protocol):
     def fetch(self, node: Node) -> Any:
         """The value of an `argument`, a `load` or a `kept`."""
 
+    def fetch_rows(self, node: Node) -> Any:
+        """The value of a `load`, or something from which `piece` can take its rows."""
+
     def fetch_share(self, node: Node, form: tuple[int, int]) -> np.ndarray:
         """Of a secret `load` or `kept`, the sum of these multiples of the host's two arrays."""
 
@@ -43,6 +46,10 @@ class Environment(Protocol):
 
 def fetch(node: Node, host: Environment) -> Any:
     return host.fetch(node)
+
+
+def fetch_rows(node: Node, host: Environment) -> Any:
+    return host.fetch_rows(node)
 
 
 def fetch_share(node: Node, form: tuple[int, int], host: Environment) -> np.ndarray:

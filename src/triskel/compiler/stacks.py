@@ -115,7 +115,7 @@ class Filed:
         following = []
         for host, file in self._files.items():
             own = self._own(host)
-            call = Call(_write, tuple(x.ring == BIT for x in own))
+            call = Call(write, tuple(x.ring == BIT for x in own))
             following.append(self._script.compute(host, call, [loop.carry(file), *own]))
         return following
 
@@ -145,7 +145,7 @@ def plus(*terms: Any) -> np.ndarray:
         return np.asarray(sum(terms[1:], terms[0]))
 
 
-def _write(bits: tuple[bool, ...], file: Scratch, *arrays: np.ndarray) -> Scratch:
+def write(bits: tuple[bool, ...], file: Scratch, *arrays: np.ndarray) -> Scratch:
     for is_bits, x in zip(bits, arrays, strict=True):
         file.append(np.packbits(x.astype(np.uint8) & 1) if is_bits else x)
     return file

@@ -19,6 +19,7 @@ from triskel.runtime.base import Runtime
 from triskel.runtime.loopback import Loopback
 from triskel.runtime.outcome import Meter, Outcome
 from triskel.runtime.party import run_party
+from triskel.runtime.room import Room
 from triskel.storage.backends import MemoryStorage, Storage, open_storage
 
 
@@ -55,6 +56,7 @@ class LocalRuntime(Runtime):
                 context=context,
                 progress=progress if host == (first or graph).hosts[0] else None,
                 watcher=watcher,
+                room=Room(neighbours=graph.hosts),
             )
             for host in graph.hosts
         }

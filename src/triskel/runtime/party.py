@@ -21,7 +21,7 @@ from triskel import kernels
 from triskel.compiler.stages import Stage
 from triskel.compiler.verdict import Overflowed, Tally
 from triskel.dtypes import Fixed
-from triskel.errors import ArgumentError, PeerError, TriskelError
+from triskel.errors import ArgumentError, PeerError, RefusedError, TraceError, TriskelError
 from triskel.graph.build import make, remake, rewrite
 from triskel.graph.clear import to_units
 from triskel.graph.node import Graph, Node, Shape
@@ -33,6 +33,7 @@ from triskel.reports.failures import failures
 from triskel.runtime import findings, notices
 from triskel.runtime.exits import Exits
 from triskel.runtime.outcome import Outcome, Party
+from triskel.runtime.room import Room
 from triskel.runtime.saved import SavedShares
 from triskel.storage import checks
 from triskel.storage.backends import Storage, Stored
@@ -77,6 +78,9 @@ class _Host:
         if node.attrs["name"] not in self._arguments:
             raise ArgumentError(f"{node.origin}: The argument {node.attrs['name']!r} is missing.")
         return checks.check_argument(node, self._arguments[node.attrs["name"]])
+
+    def fetch_rows(self, node: Node) -> Any:
+        return checks.checked_load(node, self._storage, shelved=True)
 
     def fetch_share(self, node: Node, form: tuple[int, int]) -> np.ndarray:
         if node.op == "kept":
@@ -148,6 +152,16 @@ class _Machines:
             if collecting:
                 gc.enable()
 
+    def make_room(self, stage: Stage, host: str, room: Room) -> None:
+        """Refuse a stage that would not fit, even with no idle machine."""
+        try:
+            room.check(stage, host)
+        except RefusedError:
+            with self._lock:
+                self._idle.clear()
+            gc.collect()
+            room.check(stage, host)
+
     def give_back(self, stage: Stage, host: str, machine: Any) -> None:
         with self._lock:
             idle = self._idle
@@ -176,6 +190,17 @@ def _first_stage(graph: Graph, shapes: tuple[tuple[Node, Shape], ...], watched: 
     return Stage(rewrite(graph, with_shape), watched=watched, reviewed=graph)
 
 
+def check_room(name: str, graph: Graph, room: Room) -> None:
+    """Refuse a program now if its first stage is known and would not fit."""
+    if any(node.op == "load" and node.secret for node in graph.nodes):
+        return
+    try:
+        stage = _first_stage(graph, (), False)
+        _machines.make_room(stage, name, room)
+    except TraceError:
+        return  # The run reports that, to all who should know.
+
+
 def run_party(
     name: str,
     graph: Graph,
@@ -186,6 +211,7 @@ def run_party(
     progress: Progress | None = None,
     identities: Mapping[str, str] | None = None,
     watcher: Watcher | None = None,
+    room: Room = Room(),  # noqa: B008
 ) -> Party:
     """Run one host's part of a graph.
 
@@ -198,11 +224,12 @@ def run_party(
         progress: Told of the turns of the outermost loops. It may raise to cancel the run.
         identities: Each host's certificate, which saved shares record.
         watcher: For `LocalRuntime`.
+        room: What the run may take of this host's memory.
     """
     checks.check_saves(graph, name, storage)
     with closing(SavedShares(name, graph, storage, identities or {})) as saved:
         host = _Host(name, arguments, storage, saved, _exits(graph), watcher)
-        return (yield from _run(name, graph, host, saved, context, progress, watcher))
+        return (yield from _run(name, graph, host, saved, context, progress, watcher, room))
 
 
 def _run(
@@ -213,6 +240,7 @@ def _run(
     context: bytes,
     progress: Progress | None,
     watcher: Watcher | None,
+    room: Room,
 ) -> Party:
     start, clocks = time.perf_counter(), dict[str, float]()
     peers = tuple(other for other in graph.hosts if other != name)
@@ -223,6 +251,7 @@ def _run(
     quoting = False
     while True:
         with _kept_private(quoting):
+            _machines.make_room(stage, name, room)
             machine = _machines.take(stage, name)
         streams = yield from _agree_on_plan(name, peers, stage, context)
         if watcher:

@@ -1,0 +1,102 @@
+"""Refusing a run that would not fit, before any of it is allocated.
+
+A refusal gives the need, which follows from the program. It never says how much is free, since that
+may depend on what else the host holds.
+"""
+
+import contextlib
+import resource
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import psutil
+
+from triskel.compiler.stages import Stage
+from triskel.display import size
+from triskel.errors import RefusedError
+from triskel.graph.node import Node
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class Room(NamedTuple):
+    """What a host lets one run have, besides what its machine has free.
+
+    Attributes:
+        cap: The operator's limit on the run's memory, in bytes.
+        neighbours: Hosts that run on the same machine.
+    """
+
+    cap: int | None = None
+    neighbours: Collection[str] = ()
+
+    def check(self, stage: Stage, host: str) -> None:
+        """Raise `RefusedError` unless the host's part of a stage fits."""
+        from triskel.machine.footprint import footprint
+
+        together = [x for x in stage.hosts if x == host or x in self.neighbours]
+        process = psutil.Process().memory_info()
+        own, shared = _left_to_process(process.vms), _left_on_machine(process.rss)
+        disk = _left_on_disk()
+        if _at_most(stage, together) <= min(self.cap or own, own, shared, disk):
+            return
+        needs = {x: footprint(stage.plan, x) for x in together}
+        need = f"The run needs about {size(needs[host].memory)} of memory on {host}"
+        less = f"Its largest array, {_largest(stage, host)}. Work on less at a time"
+        if self.cap and needs[host].memory > self.cap:
+            raise RefusedError(
+                f"{need}, and its operator allows {size(self.cap)}. {less}, or have the operator "
+                "raise `memory_mib` in [limits]."
+            )
+        memory, scratch = map(sum, zip(*needs.values(), strict=True))
+        if needs[host].memory > own or memory > shared:
+            need += f", and {size(memory)} with the hosts on the same machine" * (len(needs) > 1)
+            raise RefusedError(f"{need}, which is more than is free. {less}, or give it more.")
+        if scratch > disk:
+            raise RefusedError(
+                f"The run needs about {size(scratch)} for scratch files on the machine of {host}, "
+                "which is more than is free. Set TMPDIR there to a folder on a larger disk."
+            )
+
+
+_bounds: WeakKeyDictionary[Stage, dict[str, int]] = WeakKeyDictionary()
+
+
+def _at_most(stage: Stage, hosts: list[str]) -> int:
+    from triskel.machine.footprint import at_most
+
+    known = _bounds.setdefault(stage, {})
+    known |= {host: at_most(stage.plan, host) for host in hosts if host not in known}
+    return sum(known[host] for host in hosts)
+
+
+def _largest(stage: Stage, host: str) -> str:
+    def held(x: Node) -> bool:
+        return x.shape is not None and host in x.placement.hosts and x.op not in ("load", "result")
+
+    node = max(filter(held, stage.graph.nodes), key=lambda x: x.size, default=stage.graph.nodes[0])
+    return f"of shape {node.shape}, is made at {node.origin}"
+
+
+def _left_to_process(mapped: int) -> int:
+    """What `ulimit -v` leaves."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return 2**63 if limit == resource.RLIM_INFINITY else limit - mapped
+
+
+def _left_on_machine(resident: int) -> int:
+    free: int = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # With no limit, the file says "max".
+        return min(free, int(_CONTAINER_LIMIT.read_text(encoding="ascii")) - resident)
+    return free
+
+
+def _left_on_disk() -> int:
+    try:
+        return shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:
+        return 0
