@@ -25,6 +25,8 @@ def test_a_random_query_agrees_with_duckdb(folder, seed):
         "SELECT p.id, s.day FROM p ASOF LEFT JOIN s ON p.k = s.k AND p.day < s.day",
         "SELECT p.id, q.day FROM p ASOF JOIN q ON p.day >= q.day",
         "SELECT * FROM p FULL JOIN q USING (id)",
+        "FROM p JOIN q ON p.k = q.id SELECT count(*)",
+        "SELECT count(*) FROM s JOIN p JOIN q ON p.k = q.id ON s.k = p.id",
         # Many-to-many, with a group from each side and a product of both sides' columns.
         "SELECT q.i > 0, s.f, count(*), sum(q.i * s.i) FROM q JOIN s ON q.k = s.k GROUP BY ALL",
         "SELECT p.id, (SELECT count(*) FROM q WHERE q.k = p.id AND q.day >= p.day) FROM p",

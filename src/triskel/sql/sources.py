@@ -33,7 +33,8 @@ class Sources:
         right, names = self._bind(first)
         self._scope.query.region.absorb(right.region)
         self._scope.names += names
-        for join in joins:
+        # sqlglot hangs the joins on their first table if they are nested, or stand before SELECT.
+        for join in [*(first.args.get("joins") or []), *joins]:
             with at(join):
                 self._join(join)
 
@@ -69,7 +70,7 @@ class Sources:
         """(a JOIN b), which sqlglot holds as a with its joins."""
         outer = self._scope
         scope = Scope(Query(Region(), outer.query.around), outer.outer)
-        Sources(self._terms.within(scope), self._item).add(first, first.args.get("joins") or [])
+        Sources(self._terms.within(scope), self._item).add(first, [])
         scope.query.exprs = [scope.query.current(each.expr) for each in scope.names]
         return scope.query, scope.names
 
@@ -82,7 +83,7 @@ class Sources:
             raise unsupported(
                 f"A {method} {side} JOIN".replace("  ", " "), "Swap its sides, or join on a key."
             )
-        right, theirs = self._bind(join.this)
+        right, theirs = (self._bracketed if join.this.args.get("joins") else self._bind)(join.this)
         query, region = scope.query, scope.query.region
         ours = [each._replace(expr=query.current(each.expr)) for each in scope.names]
         shared = [each.name for each in join.args.get("using") or ()]
