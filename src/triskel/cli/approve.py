@@ -1,4 +1,4 @@
-"""`triskel approve`: review, approve, list and revoke the programs that a worker may run."""
+"""`triskel approve`: review, approve, list and revoke the programs and studies of a worker."""
 
 from __future__ import annotations
 
@@ -22,9 +22,16 @@ if TYPE_CHECKING:
 def command(
     program: Annotated[
         str | None,
-        typer.Argument(metavar="ID", help="A program's id. By default, each one that is held."),
+        typer.Argument(
+            metavar="ID",
+            help="A program's id, or a study's id or title. By default, each program that is held.",
+        ),
     ] = None,
-    listing: Annotated[bool, typer.Option("--list", help="List all programs on file.")] = False,
+    study: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Install a study: requests that fit it need no review."),
+    ] = None,
+    listing: Annotated[bool, typer.Option("--list", help="List studies and programs.")] = False,
     revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw or discard ID.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Approve ID without being asked.")] = False,
     until: Annotated[
@@ -44,13 +51,21 @@ def command(
     state: StateFolder = None,
 ) -> None:
     """See what is asked of your data, and decide whether your worker may run it."""
+    from triskel.cli import studies
     from triskel.cluster.approvals import APPROVED, HELD, Approvals, today
     from triskel.cluster.config import read_roster
+    from triskel.cluster.judge import Judge
     from triskel.cluster.programs import short
+    from triskel.cluster.studies import Studies
 
     if listing + revoke + yes > 1:
         raise ArgumentError("Give only one of --list, --revoke and --yes.")
-    if (revoke or yes) and program is None:
+    if study and (program or listing or revoke or until or runs):
+        raise ArgumentError(
+            "--study only installs its file, which has the limits. To list or revoke studies, "
+            "use --list, or --revoke with a study's id or title."
+        )
+    if (revoke or yes) and program is None and not study:
         raise ArgumentError("Give the program's id. `triskel approve --list` shows them.")
     last = until.date() if until else None
     if (listing or revoke) and (last or runs):
@@ -59,8 +74,19 @@ def command(
         raise ArgumentError(f"--until {last} is past. Give today, {today()}, or a later day.")
     roster = read_roster(cluster)
     approvals = Approvals(roster.identify(key, roster.parties, "party")[0], roster, state)
+    approvals.rules = Judge(approvals)
+    if study:
+        studies.install(approvals, study)
+        return
+    if program is not None and (installed := Studies(approvals).find(program)):
+        if last or runs:
+            raise ArgumentError("A study's limits are in its file. Edit it, and install it again.")
+        (studies.revoke if revoke else studies.review)(approvals, installed)
+        return
     chosen = [approvals.find(program)] if program is not None else None
     if listing:
+        if not chosen:
+            studies.show_all(approvals)
         entries = chosen or approvals.entries(HELD, APPROVED)
         show_list([(_row(approvals, entry), entry) for entry in entries])
         if not entries:

@@ -1,9 +1,11 @@
-"""The part of `triskel approve` that installs, shows and lists studies."""
+"""The part of `triskel approve` that installs, shows, lists and revokes studies."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+
+import typer
 
 from triskel.cli.reviews import show_rows
 from triskel.cluster.approvals import Approvals, today
@@ -14,7 +16,6 @@ from triskel.cluster.studies import Installed, Studies
 from triskel.cluster.study import MAX_BYTES, Study, line_of, parse
 from triskel.cluster.text import listed, quoted
 from triskel.cluster.wording import Row
-from triskel.display import Grid, Part
 from triskel.errors import ArgumentError
 from triskel.files.names import nearest
 from triskel.storage.codebooks import find_codebook
@@ -28,7 +29,20 @@ def install(approvals: Approvals, path: Path) -> None:
         raise ArgumentError(f"{path}{line_of(data.decode('utf-8-sig'), *key)}: {mistake}")
     revised = Studies(approvals).install(data)
     done = "Installed, in place of the earlier study with this title" if revised else "Installed"
-    show(approvals, study, f"{done}. A request that fits now runs with no review.")
+    _show(approvals, study, f"{done}. A request that fits now runs with no review.")
+
+
+def review(approvals: Approvals, entry: Installed) -> None:
+    if entry.study is None:
+        typer.echo(f"The study {entry.id} cannot be read, and lets nothing run. Install it again.")
+    else:
+        _show(approvals, entry.study, f"Installed at {entry.time}, and {_state(entry)}.")
+
+
+def revoke(approvals: Approvals, entry: Installed) -> None:
+    Studies(approvals).revoke(entry)
+    name = quoted([entry.study.title]) if entry.study else entry.id
+    typer.echo(f"Revoked the study {name}. A run that has begun goes on.")
 
 
 def _mistakes(approvals: Approvals, study: Study) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -47,7 +61,7 @@ def _mistakes(approvals: Approvals, study: Study) -> Iterator[tuple[tuple[str, .
                 yield ("tables", key), f"the codebook of {key} has no column {name!r}.{remedy}"
 
 
-def show(approvals: Approvals, study: Study, state: str) -> None:
+def _show(approvals: Approvals, study: Study, state: str) -> None:
     show_rows([("Study", study.title), ("Study", state), *_rows(approvals, study)])
 
 
@@ -104,17 +118,16 @@ def _until(study: Study) -> str:
     return f"the end of {study.until} (UTC)" if study.until else "you revoke it"
 
 
-def state_of(entry: Installed) -> str:
+def _state(entry: Installed) -> str:
     return "unreadable" if not entry.study else "ended" if has_ended(entry.study) else "in force"
 
 
-def listing(approvals: Approvals, entries: list[Installed]) -> list[Part]:
-    def row(entry: Installed) -> tuple[str, ...]:
-        if (study := entry.study) is None:
-            return entry.id, state_of(entry), "", "", ""
-        limits = [f"until {_until(study)}", f"{study.min_count:,} people"]
-        limits += [] if study.epsilon is None else [_budget(approvals, study)]
-        return entry.id, state_of(entry), study.title, listed(study.clients), "; ".join(limits)
-
-    headings = ("Study", "State", "Title", "For", "Limits")
-    return [Grid(headings, list(map(row, entries)), words=5)] * bool(entries)
+def show_all(approvals: Approvals) -> None:
+    for entry in Studies(approvals).entries():
+        rows = [("Study", f"{entry.id}, {_state(entry)}")]
+        if study := entry.study:
+            limits = [f"until {_until(study)}", f"at least {study.min_count:,} people"]
+            limits += [] if study.epsilon is None else [_budget(approvals, study)]
+            rows += [("Title", study.title), ("For", listed(study.clients))]
+            rows.append(("Limits", "; ".join(limits)))
+        show_rows(rows)

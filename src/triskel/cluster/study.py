@@ -128,7 +128,8 @@ def parse(data: bytes, label: str, roster: Roster | None = None) -> Study:
     tables: dict[str, tuple[str, ...]] = {}
     for key, value in found.pop("tables", {}).items():
         try:
-            tables[_path(key, value, tables)] = _columns(value)
+            path = _path(key, value, tables)
+            tables[path] = _columns(value)
         except _MistakeError as mistake:
             note(key, mistake, below="tables")
     for key, example in _REQUIRED.items():
