@@ -21,14 +21,23 @@ def _scaled(x: Real, factor: float, out: Fixed) -> Untruncated:
 def mean(x: Real, axis: Any) -> Untruncated:
     """The mean, with the axes kept."""
     n = max(count(axis, x.share.shape), 1)
+    return averaged(wide_total(x, axis, n), n, x)
+
+
+def wide_total(x: Real, axis: Any, n: int) -> Real:
+    """The sum, with the axes kept, in a type that holds any sum of n such numbers."""
     whole = x.type.whole + (n - 1).bit_length()
     ring = ring_for(whole + x.type.frac, x.type.ring)
-    summed = Real(total(to_ring(x.share, ring), axis), replace(x.type, ring=ring.bits, whole=whole))
+    return Real(total(to_ring(x.share, ring), axis), replace(x.type, ring=ring.bits, whole=whole))
+
+
+def averaged(summed: Real, n: int, x: Real) -> Untruncated:
+    """The `wide_total` of n numbers like x, over n."""
     result = _scaled(summed, 1 / n, x.type)
     # In a type that is finer than a float's 1 / n, divide what is left over again.
     for _ in range(x.bound // _FLOAT_BITS if n & n - 1 else 0):
         first = result.truncate(x.type)
-        rest = Real(summed.share - to_ring(first, ring) * n, summed.type)
+        rest = Real(summed.share - to_ring(first, summed.share.ring) * n, summed.type)
         better = first + _scaled(rest, 1 / n, x.type).truncate(x.type)
         result = Real(better, x.type).untruncated(x.type.frac)
     return result
