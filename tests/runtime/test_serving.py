@@ -123,6 +123,16 @@ def test_a_wrong_tree_is_refused(runtime, load, message):
         runtime.evaluate_computation(load)
 
 
+def test_a_tree_needs_no_guards_unless_it_was_saved_without(runtime):
+    whole = loading({"w": np.zeros((2, 3))}, dtype=NUMBER)
+    runtime.evaluate_computation(save_tree, {"x": SMALL})
+    assert runtime.evaluate_computation(whole).report.bytes_sent == 6 * 8
+    runtime.evaluate_computation(tk.computation(save_tree.func, guards=False), {"x": SMALL})
+    with pytest.raises(tk.StorageError, match="saved with no guards"):
+        runtime.evaluate_computation(whole)
+    assert runtime.evaluate_computation(tk.computation(whole.func, guards=False))["output_0"].any()
+
+
 def scoring(dtype=NUMBER, owner=vendor):
     @tk.computation
     def score(

@@ -16,7 +16,7 @@ from triskel.compiler.deferring import defers, spreads, terms_of, total_of
 from triskel.compiler.ranges import largest
 from triskel.compiler.reach import certain
 from triskel.dtypes import RINGS, DType, Fixed
-from triskel.graph.bounds import Analysis
+from triskel.graph.bounds import Analysis, is_saved_in_range
 from triskel.graph.build import make
 from triskel.graph.dataflow import inputs
 from triskel.graph.intervals import RUNNING_SUM, SUM, Bounds
@@ -193,7 +193,7 @@ class Proofs(Analysis):
 
     def _grows(self, node: Node, top: float) -> bool:
         """Whether the result may be larger than any secret that the node takes."""
-        if OPS[node.op].overflows or node.op == "load":
+        if OPS[node.op].overflows or (node.op == "load" and not is_saved_in_range(node)):
             return True
         taken = inputs(self.graph, node) if node.op in ("carry", "result") else operands(node)
         return any(

@@ -15,7 +15,7 @@ from triskel.compiler.proofs import is_checked
 from triskel.compiler.rowwise import Reading
 from triskel.dtypes import Fixed
 from triskel.graph.node import MAX_NESTING, Graph, Node
-from triskel.graph.ops import ADDITIVE, ENCODERS, OPS, SCALINGS, failure
+from triskel.graph.ops import ADDITIVE, ENCODERS, OPS, SCALINGS, VIEWS, failure
 
 #: An array is large if it has more words than this. A 128-bit number counts for two.
 LARGE = 1 << 22
@@ -44,8 +44,15 @@ def is_table(node: Node) -> bool:
     return node.op == "load" and not node.secret and bool(node.args[1].value) and bool(node.shape)
 
 
+def _is_saved(node: Node) -> bool:
+    """Whether it is a view of saved shares, which a product reads in place. A piece is a copy."""
+    while node.op in (*VIEWS, "reshape"):
+        node = node.args[0]
+    return node.op == "load" and node.secret
+
+
 def _is_large(node: Node) -> bool:
-    if node.public or not node.shape:
+    if node.public or not node.shape or _is_saved(node):
         return False
     return node.size * (2 if node.secret and node.dtype.ring > 64 else 1) > LARGE
 

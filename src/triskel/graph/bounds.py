@@ -178,13 +178,18 @@ class Analysis:
         if not dtype.checked:  # Moose's numbers wrap round their ring.
             return Bounds(-top, top, unit) if node.secret else UNBOUNDED._replace(resolution=unit)
         shared = node.op == "identity" and node.secret and not node.args[0].secret
-        if shared or (not node.secret and node.op in ENCODERS):
+        if shared or is_saved_in_range(node) or (not node.secret and node.op in ENCODERS):
             top = min(top - unit, math.nextafter(top, 0))
         elif node.secret:
             top *= self._slack
         else:
             return result
         return result.within(-top, top)
+
+
+def is_saved_in_range(node: Node) -> bool:
+    """Whether it loads an array of a saved tree. Players refuse one that no guard has passed."""
+    return node.op == "load" and bool(node.attrs["part"])
 
 
 def _unit(node: Node) -> float:

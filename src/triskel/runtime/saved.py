@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from triskel.compiler.proofs import is_checked, is_guarded
 from triskel.errors import RefusedError
+from triskel.graph.bounds import is_saved_in_range
 from triskel.graph.node import Graph, Node, Shape, ancestors
 from triskel.graph.ops import SOURCES
 from triskel.runtime import notices
@@ -58,6 +60,7 @@ class SavedShares:
     ) -> None:
         self._name, self._storage, self._shelf = name, storage, shelf_of(storage)
         self._identities = {host: identities.get(host, "") for host in graph.hosts}
+        self._guarded = is_guarded(graph)
         self._uses, self._resident = _uses(graph), resident.of(storage)
         self._resident.sweep(self._shelf)
         self._by_key: dict[str, list[_Use]] = defaultdict(list)
@@ -122,7 +125,7 @@ class SavedShares:
         self._current[key] = own or self._current.get(key)
         if node.op == "save":
             role = node.placement.hosts.index(self._name)
-            self._new[key] = Save(summaries[0][0], self._players(node), role, {}, {})
+            self._new[key] = Save(summaries[0][0], self._players(node), role, {}, self._guarded, {})
             return
         if own is None:
             raise shares.unusable(node, ids)
@@ -134,6 +137,12 @@ class SavedShares:
             )
         for each in use.nodes:
             shares.check_type(each, own)
+            trusted = self._guarded and is_saved_in_range(each) and is_checked(each.dtype)
+            if trusted and not own.guarded:
+                raise SharesError(
+                    f"{each.origin}: The shares of {key!r} were saved with no guards, so they may "
+                    "have overflowed. Save them with guards, or load them with `guards=False`."
+                )
 
     def _announce_shapes(
         self, peers: tuple[str, ...]

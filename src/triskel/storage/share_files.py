@@ -70,6 +70,8 @@ class Save(NamedTuple):
     role: int
     #: The same for the hosts whose data the secrets depend on.
     owners: dict[str, str]
+    #: Whether the run that made it had guards, so that every array lies within its type.
+    guarded: bool
     #: The arrays by name. One that was saved alone is called "".
     parts: dict[str, Part]
     #: Where the words lie, once it has been written.
@@ -166,11 +168,11 @@ def _version_1(fields: dict[str, Any], file: Opened) -> Save:
     if list(map(len, words)) != [part.size] * 2:
         raise ValueError
     opened = Opened(file.name, io.BytesIO(data), file.stamp)
-    return _checked(Save(id, players, role, owners, {"": part}, opened))
+    return _checked(Save(id, players, role, owners, False, {"": part}, opened))
 
 
 def _checked(save: Save) -> Save:
-    if list(map(type, save[:4])) != [bytes, dict, int, dict]:
+    if list(map(type, save[:5])) != [bytes, dict, int, dict, bool]:
         raise ValueError
     for part in save.parts.values():
         if list(map(type, part)) != [list, list, int, bytes] or len(part.dtype) != 4:

@@ -72,13 +72,16 @@ def check_supported(network: Network, label: str) -> None:
 
 
 def evaluate(
-    network: Network, given: dict[int, Value], gaps: dict[int, Array], unit: float
+    network: Network, given: dict[int, Value], gaps: dict[int, Array] | None, unit: float
 ) -> list[Array]:
-    """The outputs in order, from the inputs, the tensors and the inputs' gaps by their numbers."""
+    """The outputs in order, from the inputs, the tensors and the inputs' gaps by their numbers.
+
+    With None for `gaps`, the function is plain JAX, in which NaNs stand for themselves.
+    """
     values: dict[Any, Value] = {None: Value(None), **given}
-    values |= {n: _with(values[n], missing, Nans.GAPS) for n, missing in gaps.items()}
+    values |= {n: _with(values[n], missing, Nans.GAPS) for n, missing in (gaps or {}).items()}
     unscaled: set[Any] = {port.value for port in network.inputs.values()}
-    sought = nans.sought(network.steps)
+    sought = set() if gaps is None else nans.sought(network.steps)
     for node, step in zip(network.nodes, network.steps, strict=True):
         inputs = [values[number] for number in step.inputs]
         weights = {name: values[number] for name, number in step.weights.items()}
@@ -87,7 +90,7 @@ def evaluate(
             unscaled.update(step.outputs)
         try:
             with np.errstate(all="ignore"), within(node):
-                results = _results(step, inputs, weights, unit, raw, sought)
+                results = _results(step, inputs, weights, unit, raw, sought, gaps is None)
                 if sought & {*results} and nans.is_marked(step, network.tensors):
                     where = nans.UNDEFINED[step.op](*(_plain(x) for x in inputs))
                     results = {n: _with(y, where, Nans.UNDEFINED) for n, y in results.items()}
@@ -113,6 +116,7 @@ def _results(
     unit: float,
     raw: bool,
     sought: set[Any],
+    real_nans: bool,
 ) -> dict[int, Value]:
     row, held = OPS[step.op], max((x.nans for x in inputs if x.nans), default=None)
     if held is Nans.UNDEFINED and step.op != "IsNaN" and sought.isdisjoint(step.outputs):
@@ -134,6 +138,8 @@ def _results(
         "ranks": ranks if all(each is not None for each in ranks) else None,
         "lost": Lost(factor.lost, unit) if raw and factor.lost is not None else None,
     }
+    if real_nans and "gaps" in row.parameters:
+        supplied["gaps"] = [jnp.isnan(x) for x in arrays]
     attributes = {name: x.array for name, x in weights.items()} | step.settings
     if not is_known(*arrays):
         # A forest's votes are compared too, and equal ones must stay equal.

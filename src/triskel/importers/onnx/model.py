@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,11 +12,12 @@ from onnx import ModelProto
 
 from triskel import dtypes
 from triskel.dtypes import DType, Fixed
-from triskel.errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
-from triskel.files.onnx import convert, description
+from triskel.errors import ArgumentTypeError, ShapeError, TraceError
+from triskel.files.onnx import convert, description, reading
 from triskel.files.onnx.network import Network, Port, kind_of
 from triskel.graph.node import Node
 from triskel.importers.jaxpr import from_jax
+from triskel.importers.onnx import function
 from triskel.importers.onnx.interpreter import Value, check_supported, evaluate
 from triskel.language.calls import entry_point
 from triskel.language.emit import Site
@@ -117,7 +119,8 @@ class Model:
             missing: Whether NaN marks missing values, for the model's imputers and trees.
         """
         site = Site.of()
-        nodes = {name: site.lift(x) for name, x in self._by_name(inputs, site).items()}
+        named = function.by_name(list(self._network.inputs), inputs, f"{site.origin}: ")
+        nodes = {name: site.lift(x) for name, x in named.items()}
         dtype = dtype or next((x.dtype for x in nodes.values() if x.dtype.is_fixedpoint), None)
         dtype = dtype or DEFAULT_DTYPE
         if not isinstance(dtype, Fixed):
@@ -151,17 +154,35 @@ class Model:
             results = from_jax(forward, dtype=dtype)(*jax.tree.map(Expression, (given, gaps)))
         return dict(zip(self._network.outputs, results, strict=True))
 
-    def _by_name(self, inputs: tuple[Any, ...], site: Site) -> dict[str, Any]:
-        names = list(self._network.inputs)
-        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-            if set(inputs[0]) == set(names):
-                return {name: inputs[0][name] for name in names}
-        elif len(inputs) == len(names):
-            return dict(zip(names, inputs, strict=True))
-        raise ArgumentError(
-            f"{site.origin}: The model's inputs are {names}. "
-            "Give them in this order, or as one dictionary with these keys."
-        )
+    @entry_point
+    def to_jax(self, dtype: DType | None = None) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """The model as a JAX function `f(parameters, *inputs)`, and its parameters by name.
+
+        The function gives the outputs by name, and works with `jax.grad`, `jax.jit` and `from_jax`.
+        A public model's parameters are NumPy arrays. A private one's are expressions on its owner.
+
+        Args:
+            dtype: For a private model, the fixed-point type of its parameters. By default,
+                `fixed(21, 20)`.
+        """
+        forward, dtype = function.function(self._network, self._names), dtype or DEFAULT_DTYPE
+        if not self._home:
+            return forward, function.arrays(self._network, self._names)
+        site = Site.of(self._home[0])
+        if not isinstance(dtype, Fixed):
+            raise site.refuse(f"Parameters have a type such as fixed(21, 20), not {dtype!r}.")
+        weights = {name: self._weight(n, dtype, site).array for n, name in self._names.items()}
+        return forward, {name: Expression(node) for name, node in weights.items()}
+
+    @property
+    def layers(self) -> tuple[function.Layer, ...]:
+        """Each node that has parameters, with its `number`, `op`, `name` and their shapes."""
+        return function.layers(self._network, self._names)
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        with reading.refusals("The model"):
+            return function.parameter_names(self._network, owned=self._home is not None)
 
     def _weight(self, number: int, dtype: Fixed, site: Site) -> Value:
         assert self._home is not None
