@@ -88,7 +88,9 @@ class Relation:
         """Some of the expressions that settle the rest. Those with few values are preferred."""
         kept = list(dict.fromkeys(exprs))
         for expr in sorted(kept, key=lambda x: -x.domain.count):
-            if self.settles([x for x in kept if x != expr], expr):
+            # Doubles that differ at their owner may be one number on shares.
+            given = [x for x in kept if x != expr and (x.kind != "double" or expr.kind == "double")]
+            if self.settles(given, expr):
                 kept.remove(expr)
         return kept
 
