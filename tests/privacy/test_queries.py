@@ -59,7 +59,7 @@ REFUSED = [
     ("SELECT count(*) FROM own WHERE mrn + 1 IN (SELECT mrn FROM patients)", "two different", None),
     ("SELECT count(*) FROM own WHERE EXISTS (FROM patients WHERE age > 90)", "two different", None),
     (
-        "SELECT count(*) FROM own AS o WHERE cost > (SELECT avg(cost) FROM own WHERE kind = o.kind)",
+        "SELECT count(*) FROM own o WHERE cost > (SELECT avg(cost) FROM own WHERE kind = o.kind)",
         "several people",
         None,
     ),

@@ -115,6 +115,9 @@ class Approvals(Records):
     def threshold(self, client: str, keys: Sequence[str]) -> int | None:
         return self.rules.threshold(client, keys) if self.rules else None
 
+    def budget_left(self, client: str, keys: Sequence[str]) -> float | None:
+        return self.rules.budget_left(client, keys) if self.rules else None
+
     def ruling(self, verified: Verified | None, client: str) -> Ruling:
         """What the standing rules make of a request. Call it with the folder locked."""
         return self.rules.judge(verified, client) if verified and self.rules else Ruling()

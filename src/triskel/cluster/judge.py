@@ -40,8 +40,11 @@ class Judge:
         self._studies, self._ledger = Studies(approvals), Ledger(approvals)
 
     def threshold(self, client: str, keys: Sequence[str]) -> int | None:
-        own = [x for x in self._of(client) if not has_ended(x) and x.tables.keys() >= set(keys)]
-        return max((max(study.min_count, 1) for study in own), default=None)
+        return max((max(x.min_count, 1) for x in self._covering(client, keys)), default=None)
+
+    def budget_left(self, client: str, keys: Sequence[str]) -> float | None:
+        own = [x for x in self._covering(client, keys) if x.epsilon is not None]
+        return max((float(self._ledger.left(study)) for study in own), default=None)
 
     def judge(self, verified: Verified, client: str) -> Ruling:
         study, broken = self._choose(verified, client)
@@ -60,6 +63,9 @@ class Judge:
 
     def _of(self, client: str) -> list[Study]:
         return [study for study in self._studies.readable() if client in study.clients]
+
+    def _covering(self, client: str, keys: Sequence[str]) -> list[Study]:
+        return [x for x in self._of(client) if not has_ended(x) and x.tables.keys() >= set(keys)]
 
     def _choose(self, verified: Verified, client: str) -> tuple[Study | None, str]:
         """A study that the request fits, or else the rules that it breaks in the nearest one."""

@@ -46,6 +46,9 @@ class TrustInParent:
     def threshold(self, client: str, keys: Sequence[str]) -> None:
         pass
 
+    def budget_left(self, client: str, keys: Sequence[str]) -> None:
+        pass
+
     def identities(self, hosts: Iterable[str]) -> None:
         """The keys are throwaway, and shares that one cluster saves must load in the next."""
 

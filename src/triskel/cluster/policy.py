@@ -29,6 +29,9 @@ class Rules(Protocol):
     def threshold(self, client: str, keys: Sequence[str]) -> int | None:
         """The `min_count` that a request for these files needs, if the rules set one."""
 
+    def budget_left(self, client: str, keys: Sequence[str]) -> float | None:
+        """The epsilon that a client may still spend on these files, if the rules set a budget."""
+
     def judge(self, verified: Verified, client: str) -> Ruling:
         """Whether a request may run, changing nothing. To refuse it and not hold it, raise."""
 
@@ -54,6 +57,9 @@ class Policy(Protocol):
 
     def threshold(self, client: str, keys: Sequence[str]) -> int | None:
         """As `Rules.threshold`."""
+
+    def budget_left(self, client: str, keys: Sequence[str]) -> float | None:
+        """As `Rules.budget_left`."""
 
     def identities(self, hosts: Iterable[str]) -> dict[str, str] | None:
         """What saved shares know each host by, or None if by its name alone."""

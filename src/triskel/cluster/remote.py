@@ -61,6 +61,10 @@ class Cluster(WorkerRuntime):
         stated = self._ask(host, "threshold", keys=list(keys)).get("min_count")
         return stated if type(stated) is int else None
 
+    def _budget_left(self, host: str, keys: Sequence[str]) -> float | None:
+        left = self._ask(host, "budget", keys=list(keys)).get("left")
+        return left if type(left) is float else None
+
     def _run(
         self, graph: Graph, arguments: dict[str, dict[str, np.ndarray]], progress: Progress | None
     ) -> dict[str, tuple[Outcome, Meter]]:

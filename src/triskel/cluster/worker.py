@@ -83,6 +83,7 @@ class Worker:
             "describe": self._describe,
             "rights": self._rights,
             "threshold": self._threshold,
+            "budget": self._budget,
             "standing": self._standing,
         }
         self._sessions: set[Session] = set()
@@ -251,6 +252,11 @@ class Worker:
         self._check_client(hello.sender)
         keys = [key for key in hello.get("keys", list) if type(key) is str]
         return {"min_count": self.policy.threshold(hello.sender, keys)}
+
+    def _budget(self, hello: Message) -> dict[str, Any]:
+        self._check_client(hello.sender)
+        keys = [key for key in hello.get("keys", list) if type(key) is str]
+        return {"left": self.policy.budget_left(hello.sender, keys)}
 
     def _standing(self, hello: Message) -> dict[str, Any]:
         self._check_client(hello.sender)
