@@ -40,9 +40,9 @@ class _Loop:
     kept: dict[Piece, None] = field(default_factory=dict)
 
 
-def in_pieces(graph: Graph) -> Graph:
-    """The same program, with its work on large arrays in loops."""
-    streaming = Streaming(graph)
+def in_pieces(graph: Graph, shards: int = 1) -> Graph:
+    """The same program, with its work on large arrays in loops. `shards` divide each piece."""
+    streaming = Streaming(graph, shards)
     return _Rewrite(streaming).result() if streaming.readings else graph
 
 

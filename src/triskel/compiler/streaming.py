@@ -60,8 +60,8 @@ def _is_large(node: Node) -> bool:
 class Streaming:
     """The nodes to cut, each with its `Reading`."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, shards: int = 1) -> None:
+        self.graph, self._shards = graph, shards
         self.readings: dict[Node, Reading] = {}
         #: For a length that is made by joining arrays end to end, their lengths.
         self._joins: dict[int, tuple[int, ...]] = {}
@@ -163,7 +163,7 @@ class Streaming:
         for node, reading in self.readings.items():
             cut = [x for x, axis in [(node, reading.axis), *self.edges(node)] if axis is not None]
             length, width = reading.length, max(x.size for x in cut) / reading.length
-            rows = max(1, int((PIECE if length in tall else SLICE) / width))
+            rows = max(1, int((PIECE if length in tall else SLICE) * self._shards / width))
             self._piece[length] = min(rows, self._piece.get(length, rows))
         # An array's pieces must be those of the longer one that it goes into.
         for length, lengths in sorted(self._joins.items(), reverse=True):
