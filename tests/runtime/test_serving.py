@@ -133,6 +133,26 @@ def test_a_tree_needs_no_guards_unless_it_was_saved_without(runtime):
     assert runtime.evaluate_computation(tk.computation(whole.func, guards=False))["output_0"].any()
 
 
+def test_only_the_new_row_of_a_cache_is_guarded(runtime):
+    def shifting(rows):
+        @tk.computation
+        def shift(x: tk.Argument(lab, NUMBER, shape=(1,))):
+            with joint:
+                old = tk.load("cache", like={"x": np.zeros(rows)}, dtype=NUMBER)["x"]
+                return tk.save("cache", {"x": tk.concatenate([old[1:], tk.identity(x) * 2])})
+
+        start = tk.computation(
+            lambda: tk.save("cache", {"x": tk.zeros(rows, NUMBER)}, placement=joint)
+        )
+        runtime.evaluate_computation(start)
+        return shift
+
+    sent = [runtime.evaluate_computation(shifting(n), {"x": [4095.9]}).report for n in (2, 500)]
+    assert sent[0].bytes_sent == sent[1].bytes_sent
+    with pytest.raises(tk.RangeError, match="Overflow"):
+        runtime.evaluate_computation(shifting(2), {"x": [4096]})
+
+
 def scoring(dtype=NUMBER, owner=vendor):
     @tk.computation
     def score(

@@ -7,7 +7,7 @@ Until then it passes from op to op: along a sum of products that awaits one trun
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from triskel.compiler.deferring import total_of
@@ -17,11 +17,14 @@ from triskel.dtypes import Fixed
 from triskel.fixedmath.formats import Untruncated, Watch
 from triskel.fixedmath.order import both
 from triskel.graph.node import Node, ancestors
-from triskel.graph.ops import OPS
+from triskel.graph.ops import OPS, operands
 from triskel.plan.steps import Script, Step
 from triskel.protocols import guard
 from triskel.protocols.compare import negative
 from triskel.protocols.shares import Share
+
+#: Ops whose results hold every element of their operands, and no other.
+_KEEPS_ALL = ("concatenate", "stack", "reshape", "transpose")
 
 
 class Guards:
@@ -117,10 +120,27 @@ class Guards:
         if bits < x.ring.bits:
             self._within(node, (node,), x.plus(-low), bits, exact=exact)
 
-    def save(self, node: Node, x: Share) -> None:
-        """Saved shares have no recipient to check them, so their guard is exact."""
-        if self.proofs.saves_too_much(node):
-            self._fits(node, (node.args[-1],), x, exact=True)
+    def save(self, node: Node, x: Share, made: Mapping[Node, object]) -> None:
+        """Saved shares have no recipient to check them, so their guard is exact.
+
+        Of an array that is put together, such as a cache with one new row, only the pieces that
+        may be too large are tested. `made` has the values of the secrets that are lowered.
+        """
+        if not self.proofs.saves_too_much(node):
+            return
+        value, dtype = node.args[-1], node.args[-1].dtype
+        assert is_checked(dtype)
+        waiting, seen = [(value, x)], set[Node]()
+        while waiting:
+            piece, share = waiting.pop()
+            parts = operands(piece) if piece.op in _KEEPS_ALL else ()
+            parts = [y for y in parts if self.proofs[y].size >= dtype.limit]
+            found = {y: each for y in parts if isinstance(each := made.get(y), Share)}
+            if parts and found.keys() == set(parts):
+                waiting += [item for item in found.items() if item[0] not in seen]
+                seen.update(found)
+            else:
+                self._fits(node, (piece,), share, exact=True)
 
     def undefined(self, node: Node, bit: Share) -> None:
         """Warn if a bit is set, which marks an operand that is outside the node's domain."""

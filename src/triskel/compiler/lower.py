@@ -231,7 +231,7 @@ class _Lowering(Operands):
         elif node.secret:
             x = self.share(value, node.placement)
             if self.guards:
-                self.guards.save(node, x)
+                self.guards.save(node, x, self._secret)
             held = dict((transfer.refresh(x) if node.op == "save" else x).holdings())
         else:
             (host,) = node.placement.hosts
