@@ -34,6 +34,7 @@ nav:
       - Run JAX on shares: jax.md
       - Run an ONNX model: onnx.md
       - Deploy workers: deployment.md
+      - Review and audit requests: approving.md
       - Come from Moose: moose.md
       - Keep secrets between runs: saved-secrets.md
   - Writing programs:

@@ -62,9 +62,10 @@ def headline(asked: Summary | None) -> Iterator[Row]:
         yield "  Hand-written", "Nothing says what it is for."
         return
     yield "  Verified", _sentence(asked["question"])
-    for text in filter(None, (asked["options"].get("formula"), asked["sql"], asked["note"])):
-        line = " ".join(text.split())
-        yield "  Verified", Theirs(line if len(line) <= _BRIEF else f"{line[: _BRIEF - 3]}...")
+    texts = asked["options"].get("formula"), asked["sql"], asked["note"]
+    for label, text in zip(("  Verified", "  Verified", "  Why"), texts, strict=True):
+        if line := " ".join((text or "").split()):
+            yield label, Theirs(line if len(line) <= _BRIEF else f"{line[: _BRIEF - 3]}...")
 
 
 def question(asked: Summary) -> Iterator[Row]:
@@ -124,9 +125,12 @@ def learners(asked: Summary, party: str, roster: Roster) -> Iterator[Row]:
     """Who learns what."""
     yield "Who learns", result(asked, party)
     recipients, players = set(asked["recipients"]), asked["players"]
-    if clients := [name for name, x in roster.clients.items() if recipients & set(x.receive)]:
-        what = "counts, but not the rows" if asked["kept"] else "that too"
-        yield "Who learns", f"By your cluster file, the client may have {what}: {listed(clients)}."
+    clients = listed(name for name, x in roster.clients.items() if recipients & set(x.receive))
+    if asked["kept"]:
+        yield "Who learns", "The client gets only counts, such as the number of rows."
+    else:
+        passed = f"So does a client that may receive from there: by your cluster file, {clients}."
+        yield "Who learns", passed
     yield from (("Who learns", sentence) for sentence in asked["besides"])
     yield (
         "Who computes",

@@ -161,6 +161,7 @@ def _tell_predict(plan: Prediction, request: Request) -> Telling:
         f"EVERY ROW's {quoted([row_id]) if row_id else 'position'} and its scores",
         "NONE. Each score is one row's, and a model can be made to give away its inputs.",
         {"input": [x.name for x in plan.model.wanted], "shown": [row_id] if row_id else []},
+        kept=request.out is not None,
     )
 
 

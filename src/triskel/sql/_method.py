@@ -29,9 +29,8 @@ def _tell(plan: Answering, request: Request) -> Telling:
         threshold = f"A row of the result is withheld if it rests on fewer than {people(request)}."
     else:
         threshold = "NONE. A row of the result may be one person's record."
-    return Telling(
-        "a SQL query", f"the query's result, with the columns {quoted(plan.names)}", threshold
-    )
+    result = f"the query's result, with the columns {quoted(plan.names)}"
+    return Telling("a SQL query", result, threshold, kept=request.out is not None)
 
 
 QUERY = Method("query", _plan, _tell, capping, private=True)

@@ -130,14 +130,16 @@ def _read(found: Disclosures) -> Iterator[tuple[File, str]]:
 
 def _besides(request: Request, found: Disclosures) -> Iterator[str]:
     """What the program discloses or writes, apart from its result."""
-    events = found.events
+    for source in found.sources:
+        if source.kind == "shares":
+            yield f"The model {quoted([source.name])} is in shares, and may come from your data."
     if request.out and (writers := [x for write in found.writes for x in write.placement.hosts]):
         hosts = list(dict.fromkeys(writers))
         verb = "writes" if len(hosts) == 1 else "each write"
         yield f"{listed(hosts)} {verb} {quoted([request.out])}, over any file of that name."
-    for event in events:
+    for event in found.events:
         if event.kind == "publish" and "tags match" in event.what:
             yield "Every host and the client learn how many ids the tables have in common."
         elif event.kind in ("publish", "send") or "ids matched" in event.what:
             yield f"{event.who} {event.what}."
-    yield "Every host and the client learn whether the run fails, on what check, and its time."
+    yield "Every host and the client learn how long the run takes, and which check fails."
