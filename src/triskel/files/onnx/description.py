@@ -13,6 +13,7 @@ import numpy as np
 from triskel import dtypes
 from triskel.errors import FormatError, StorageError
 from triskel.files.onnx import convert, reading
+from triskel.files.onnx.formulas import is_huge, set_apart
 from triskel.files.onnx.network import KINDS, DamagedError, Network, Operation, Port, Tensor
 from triskel.files.onnx.revisions import revision
 from triskel.graph.node import ModelNode
@@ -39,7 +40,7 @@ STRUCTURAL: dict[str, tuple[int, ...]] = {
 
 def describe(source: Path | bytes, label: str) -> dict[str, Any]:
     """A model's ops, wiring, shapes, settings and class labels, as plain data."""
-    return json.loads(_owned(source, label)[1])
+    return json.loads(_owned(source, label).text)
 
 
 def query(digest: str, number: int, dtype: dtypes.Fixed) -> str:
@@ -59,11 +60,12 @@ def load(source: Path | bytes, label: str, query: str) -> np.ndarray:
     if query == REVISION:
         with reading.refusals(label):
             return np.array(revision(source), np.int64)
-    network, _, current = _owned(source, label)
+    owned = _owned(source, label)
     try:
         asked = json.loads(query)
         dtype = dtypes.fixed(*asked["fixed"])
-        read = network.tensors[asked["tensor"]].read if asked["model"] == current else None
+        current = asked["model"] == owned.digest or asked["model"] == owned.earlier_digest
+        read = owned.network.tensors[asked["tensor"]].read if current else None
     except (ValueError, LookupError, TypeError, RecursionError):
         raise StorageError(
             f"{label} is a model, and this query names none of its tensors. "
@@ -78,7 +80,20 @@ def load(source: Path | bytes, label: str, query: str) -> np.ndarray:
         return np.array(read(dtype))
 
 
-def _owned(source: Path | bytes, label: str) -> tuple[Network, str, str]:
+class _Owned:
+    """A model as its owner has it, with the text and the digest of its description."""
+
+    def __init__(self, network: Network) -> None:
+        description = _description(*set_apart(network))
+        self.network, self.text, self.digest = network, json.dumps(description), digest(description)
+
+    @functools.cached_property
+    def earlier_digest(self) -> str:
+        """Stored programs may name a description that withholds the constants of formulas too."""
+        return digest(_description(self.network, set()))
+
+
+def _owned(source: Path | bytes, label: str) -> _Owned:
     if isinstance(source, bytes):
         return _cached(source, label, ())
     with reading.refusals(label):
@@ -87,16 +102,15 @@ def _owned(source: Path | bytes, label: str) -> tuple[Network, str, str]:
 
 
 @functools.lru_cache(maxsize=2)
-def _cached(source: Path | bytes, label: str, stamp: tuple[int, ...]) -> tuple[Network, str, str]:
+def _cached(source: Path | bytes, label: str, stamp: tuple[int, ...]) -> _Owned:
     """A run asks for each tensor in turn, so the file is parsed again only once it changes."""
     network = convert.read(source, label, pad=True)
     with reading.refusals(label):
-        description = _description(network)
-        return network, json.dumps(description), digest(description)
+        return _Owned(network)
 
 
-def _description(network: Network) -> dict[str, Any]:
-    shown = _structure(network)
+def _description(network: Network, in_formulas: set[int]) -> dict[str, Any]:
+    shown = _structure(network, in_formulas)
     return {
         "kind": "onnx",
         "version": VERSION,
@@ -113,9 +127,9 @@ def _description(network: Network) -> dict[str, Any]:
     }
 
 
-def _structure(network: Network) -> dict[int, np.ndarray]:
-    """The constants that are structure and no weights: shapes, axes, exponents and masks."""
-    tensors, needed, shapes = network.tensors, set[Any](), set[Any]()
+def _structure(network: Network, in_formulas: set[int]) -> dict[int, np.ndarray]:
+    """The constants that are structure and no weights: shapes, axes, formulas and masks."""
+    tensors, needed, shapes = network.tensors, set[Any](in_formulas), set[Any]()
     for step in network.steps:
         if step.op in ("Shape", "Size") or (step.op == "Slice" and step.inputs[0] in shapes):
             shapes.update(step.outputs)
@@ -155,11 +169,6 @@ def _is_plain_exponent(tensor: Tensor) -> bool:
     """Whether it is one multiple of a half. Any other may have been learnt."""
     assert tensor.read is not None
     return math.prod(tensor.shape) == 1 and 2 * tensor.read(None).item() % 1 == 0
-
-
-def is_huge(value: Any) -> Any:
-    """Which numbers stand for infinity."""
-    return (np.abs(value) >= 1e30) | (value == -1e9)
 
 
 def _is_mask(value: np.ndarray) -> bool:
