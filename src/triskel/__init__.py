@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 # read these imports; at run time, the tables below stand in for them.
 if TYPE_CHECKING:
     from triskel import init, jacobian, learn, onnx, rounding, scaling, sql, stats
+    from triskel.calibration import calibrate
     from triskel.cluster import Cluster, local_cluster
     from triskel.dtypes import (
         DType,
@@ -215,6 +216,7 @@ _MODULES = {
     "language.sharing": "share_once",
     "runtime.local": "LocalRuntime",
     "runtime.programs": "load_program save_program",
+    "calibration": "calibrate",
     "rehearsal.rehearse": "rehearse",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

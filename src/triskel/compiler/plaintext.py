@@ -97,7 +97,10 @@ def encode(value: np.ndarray, dtype: DType) -> np.ndarray:
 
 def decode(opened: np.ndarray, dtype: DType) -> np.ndarray:
     if isinstance(dtype, Fixed):
-        return np.asarray(words.to_floats(opened) * 2.0**-dtype.frac)
+        # The bits of a word above its ring's mean nothing, so they are shifted out.
+        idle = Ring(dtype.ring).word - dtype.ring
+        opened = np.asarray(opened << idle) if idle else opened
+        return np.asarray(words.to_floats(opened) * 2.0 ** -(dtype.frac + idle))
     return np.asarray(opened & 1 if dtype.is_boolean else opened).astype(dtype.storage)
 
 

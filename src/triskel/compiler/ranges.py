@@ -4,7 +4,7 @@ import math
 
 from triskel.dtypes import RINGS, Fixed, fixed
 from triskel.graph import dataflow
-from triskel.graph.node import Node
+from triskel.graph.node import Node, ancestors
 
 #: Non-linear functions take at most this many fraction bits. Beyond that, their float64 constants
 #: and 128-bit products are too coarse for the type.
@@ -25,6 +25,10 @@ def fitting(peak: float, frac: int, rounding: str = "stochastic") -> Fixed | Non
     return fixed(whole, frac, rounding=rounding) if frac >= 0 else None
 
 
+def _is_calibrated(node: Node) -> bool:
+    return "into" in node.attrs or (node.dtype.is_fixedpoint and node.dtype.ring not in RINGS)
+
+
 def widened_from(node: Node, found: dict[Node, Fixed | None]) -> Fixed | None:
     """The narrower type that a secret's type took over from, on shares. `found` is a cache."""
 
@@ -32,6 +36,8 @@ def widened_from(node: Node, found: dict[Node, Fixed | None]) -> Fixed | None:
         if not (x.secret and isinstance(x.dtype, Fixed)):
             return None
         args = [y for y in (x.args[0] if x.op == "result" else x).args if y.secret]
+        if _is_calibrated(x):
+            return None
         if x.op == "cast" and args and isinstance(base := args[0].dtype, Fixed):
             return (found[args[0]] or base) if base.width < x.dtype.width else None
         return next(filter(None, (found[y] for y in args if y.dtype == x.dtype)), None)
@@ -44,6 +50,8 @@ def widening(node: Node) -> str:
 
     A stored program does not tell the casts of `rewrite/` from the user's own.
     """
+    if any(map(_is_calibrated, ancestors([node]))):
+        return " `calibrate` chose this type, so calibrate again with such data among the samples."
     if not (base := widened_from(node, {})):
         return ""
     return (

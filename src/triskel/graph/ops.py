@@ -254,8 +254,13 @@ OPS: dict[str, Op] = {
 
 
 def _retyping(row: Op) -> Op:
-    function = row.clear or np.asarray
-    return replace(row, clear=lambda *x, into=None, **attrs: function(*x, **attrs), retypes=True)
+    """The row of an op that takes `into`, on which neither its value nor its shape depends."""
+
+    def ignoring(function: Any) -> Any:
+        return lambda *args, into=None, **attrs: function(*args, **attrs)
+
+    shape = row.shape if row.elementwise else ignoring(row.shape)
+    return replace(row, clear=ignoring(row.clear), shape=shape, retypes=True)
 
 
 for _name in ("mul", "matmul", "softmax", "sigmoid", "tanh", "erf", "gelu", "softplus"):

@@ -67,13 +67,14 @@ def test_the_owner_supplies_every_weight_that_it_withheld():
 
 
 @pytest.mark.parametrize("name", zoo.NAMES)
-def test_the_only_reals_in_a_description_are_settings_exponents_scales_and_masks(name):
+def test_the_only_reals_in_a_description_are_settings_exponents_formulas_and_masks(name):
     described = describe(zoo.model(name)[0], name)
     assert msgpack.unpackb(msgpack.packb(described)) == described
     reals = {
         x for _, kind, _, shown in described["tensors"] if kind == "float64" for x in shown or ()
     }
-    assert all(x in (0, 1, 2) or x < -1e30 for x in reals)
+    in_formulas = np.float32([-1, 0.5, 2**0.5, 2**-0.5]).tolist()
+    assert all(x in (0, 1, 2, *in_formulas) or x < -1e30 for x in reals)
     settings = {
         k for *_, given, _ in described["steps"] for k, v in given.items() if type(v) is float
     }

@@ -37,9 +37,18 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 
 
 _OPS: dict[str, Callable[..., np.ndarray]] = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power},
-    **{"Neg": np.negative, "Reciprocal": np.reciprocal, "Exp": np.exp, "Log": np.log},
-    **{"Erf": _erf, "Tanh": np.tanh, "Sigmoid": _sigmoid},
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Pow": np.power,
+    "Neg": np.negative,
+    "Reciprocal": np.reciprocal,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Erf": _erf,
+    "Tanh": np.tanh,
+    "Sigmoid": _sigmoid,
 }
 #: The number that changes nothing as an op's second operand. A weight may start from it.
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
