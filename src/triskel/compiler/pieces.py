@@ -11,7 +11,7 @@ own plaintext out again, and shares are kept, since making them again would take
 says where they are kept. A node that is not cut gets its arguments whole.
 
 A host's op that can fail has a pass to itself, in which nothing is sent. Otherwise the others would
-see in which piece the fault lay.
+see in which piece the fault lay. So has a reveal, which can then wait for the verdict on the guards.
 """
 
 from collections import defaultdict
@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 
 from triskel import dtypes
 from triskel.compiler import rowwise
+from triskel.compiler.proofs import is_reveal
 from triskel.compiler.streaming import Span, Streaming
 from triskel.graph.build import constant, make, remake
 from triskel.graph.node import Graph, Node
@@ -61,7 +62,7 @@ class _Rewrite:
             if node not in self._readings:
                 whole[level].append(node)
             elif node in ends:
-                alone = None if node.secret else node.placement
+                alone = None if node.secret else (node.placement, is_reveal(node))
                 passes[level][node.home, self._readings[node].length, alone].append(node)
         order = range(max(levels.values()) + 1)
         loops = [
@@ -93,7 +94,8 @@ class _Rewrite:
         return levels
 
     def _together(self, x: Node, axis: int | None, user: Node) -> bool:
-        return self._cut.flows(x, axis) and x.home is user.home and not failure(x)
+        apart = _stands_alone(x) or is_reveal(user)
+        return self._cut.flows(x, axis) and x.home is user.home and not apart
 
     def _ends(self) -> set[Node]:
         """The nodes for whose sake a pass is made. The others are worked out on the way."""
@@ -183,9 +185,13 @@ def _is_view(node: Node) -> bool:
     return OPS[node.op].moves and (node.secret or node.public)
 
 
+def _stands_alone(node: Node) -> bool:
+    return bool(failure(node)) or is_reveal(node)
+
+
 def _is_repeated(node: Node, home: Node | None) -> bool:
     """Whether a pass works the node out again, and does not read what an earlier one kept."""
-    return _is_view(node) or not (node.secret or failure(node) or node.home is not home)
+    return _is_view(node) or not (node.secret or _stands_alone(node) or node.home is not home)
 
 
 def _apply(op: str, x: Node, *args: Node, **attrs: object) -> Node:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from triskel.compiler import rowwise
 from triskel.compiler.deferring import defers
-from triskel.compiler.proofs import is_checked
+from triskel.compiler.proofs import is_checked, is_reveal
 from triskel.compiler.rowwise import Reading
 from triskel.dtypes import Fixed
 from triskel.graph.node import MAX_NESTING, Graph, Node
@@ -197,8 +197,9 @@ def _may_be_cut(node: Node, reading: Reading) -> bool:
     if node.op == "identity":
         # A value that is refused as it leaves or arrives would tell in which piece it lay.
         (x,) = node.args
-        unchecked = not x.secret and is_checked(x.dtype) and x.op not in ENCODERS
-        return node.secret and not unchecked
+        if is_reveal(node):
+            return not is_checked(x.dtype)
+        return node.secret and (x.secret or x.op in ENCODERS or not is_checked(x.dtype))
     if reading.axis is not None:
         return True
     # Rounding each piece's result would show in these types.

@@ -238,11 +238,13 @@ class Training:
             train = rows.take(tk.minimum(held + arange(n - most), n - 1), 0)
             train = tk.where((arange(n - most) < data.live - held)[:, None], train, 0)
             return train, tk.where((arange(most) < held)[:, None], rows[:most], 0), held
-        mixed = rows.take(arange(n) * stride(n) % n, 0)
+        # Mixing takes all the rows at once, and only batches, folds and a held-out share need it.
+        matters = most or self.recipe.cv or self.recipe.model == "mlp"
+        mixed = rows.take(arange(n) * stride(n) % n, 0) if matters else rows
         held = tk.constant(most, tk.int64)
         if data.padded and most:
             held = tk.cast(mixed[:most, self.card.widths[0]].sum(), tk.int64)
-        return mixed[most:], mixed[:most], held
+        return mixed[most:] if most else mixed, mixed[:most], held
 
     def _fit(
         self, x: Expression, y: Expression, count: Expression | None

@@ -223,9 +223,9 @@ class Variables:
         for index, expr in enumerate(exprs):
             x = self._value(table, expr)
             owner = owner_of(x)
-            bits = [table.present([table.column(name)])[:, 0] for name in expr.columns]
+            bits = [table.present([table.column(name)]) for name in expr.columns]
             with _where(x):
-                x = tk.where(tk.stack(bits).all(0), _as_number(x), 0)
+                x = tk.where(tk.concatenate(bits, 1).all(1), _as_number(x), 0)
             by_owner.setdefault(owner, {})[index] = x
         parts = []
         for same in by_owner.values():

@@ -1,0 +1,61 @@
+"""The table commands give the same results when their rows go through in pieces, by way of disk."""
+
+import numpy as np
+import pytest
+
+import triskel as tk
+from triskel.compiler import stacks, streaming
+from triskel.files import shelves
+from triskel.learn import _histograms
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    for module, name, value in (
+        (streaming, "LARGE", 300),
+        (streaming, "PIECE", 600),
+        (stacks, "SMALL", 0),
+        (stacks, "REREAD", 0),
+        (shelves, "LARGE", 100),
+        (shelves, "BLOCK", 64),
+        (_histograms, "_SORTED_AT_ONCE", 0),
+    ):
+        monkeypatch.setattr(module, name, value)
+
+
+@pytest.fixture
+def by_columns(tables, patients):
+    first, second = patients[["id", "income", "dose"]], patients[["id", "age", "cost", "ill"]]
+    return tables(first, second[::-1], shares=True, bounds=(251, 270), id="id")
+
+
+def test_describe(in_pieces, by_columns, patients):
+    ours = tk.learn.describe(by_columns, by="ill", to="c", min_count=1)
+    groups = patients.groupby("ill")[list(ours.columns)]
+    np.testing.assert_allclose(ours.mean, groups.mean(), rtol=1e-8)
+    np.testing.assert_allclose(ours.correlation.reshape(8, 4), groups.corr(), atol=1e-8)
+    for g, (_, rows) in enumerate(groups):
+        for j, name in enumerate(ours.columns):
+            bins = np.searchsorted(ours.edges[j], rows[name].dropna(), "right")
+            counts = np.nan_to_num(ours.histogram[g, j])
+            np.testing.assert_array_equal(counts, np.bincount(bins, minlength=10))
+
+
+def test_fit_on_stacked_tables(in_pieces, tables, patients):
+    rows = patients[["dose", "age", "cost"]]
+    stacked = tables(rows[:128], rows[128:], shares=True, bounds=(128, 120))
+    ours = tk.stats.fit("cost ~ dose + age", stacked, to="c")
+    known = rows.dropna()
+    design = np.column_stack([np.ones(len(known)), known["dose"], known["age"]])
+    expected = np.linalg.lstsq(design, known["cost"])[0]
+    np.testing.assert_allclose(ours.params, expected, rtol=1e-6)
+
+
+def test_train_and_predict(in_pieces, tables, patients):
+    parts = patients[["id", "income"]], patients[["id", "dose", "cost"]][::-1]
+    joined = tables(*parts, shares=True, bounds=(251, 270), id="id")
+    model = tk.learn.LinearRegression().fit(joined, "cost", to="a")
+    design = np.column_stack([np.ones(240), patients["income"] / 1e6, patients["dose"]])
+    expected = design @ np.linalg.lstsq(design, patients["cost"])[0]
+    scores = model.predict(joined, to="a")
+    np.testing.assert_allclose(scores, expected, rtol=1e-6)
