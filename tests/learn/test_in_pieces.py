@@ -43,7 +43,7 @@ def test_describe(in_pieces, by_columns, patients):
 
 def test_fit_on_stacked_tables(in_pieces, tables, patients):
     rows = patients[["dose", "age", "cost"]]
-    stacked = tables(rows[:128], rows[128:], shares=True, bounds=(128, 120))
+    stacked = tables(rows[:128], rows[128:], shares=True, bounds=(128, 128))
     ours = tk.stats.fit("cost ~ dose + age", stacked, to="c")
     known = rows.dropna()
     design = np.column_stack([np.ones(len(known)), known["dose"], known["age"]])

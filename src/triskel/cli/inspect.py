@@ -69,13 +69,13 @@ def command(
     prepared = prepare(
         _with_shapes(graph, shapes, [name for name in given if name not in declared])
     )
-    cost = _predicted(prepared)
+    cost, needs = _predicted(prepared)
     costs = _cost_parts(prepared, cost, full)
     details = [*disclosure_parts(graph), *range_parts(prepared, nodes=full), *costs]
     rows = sum(len(part.rows) for part in details if not isinstance(part, str))
     if rows > _MOST_ROWS and not full:
         details = [*costs[: cost is None], f"The details take {rows:,} rows. Add --full for them."]
-    show([summary(graph, prepared, cost), *details])
+    show([summary(graph, prepared, cost, needs), *details])
     if draw:
         _draw(prepared, draw)
 
@@ -92,16 +92,28 @@ def show(parts: list[Part]) -> None:
 
 
 def cost_parts(prepared: Graph) -> list[Part]:
-    return _cost_parts(prepared, _predicted(prepared), False)
+    cost, needs = _predicted(prepared)
+    return [*_cost_parts(prepared, cost, False), *(f"It needs {need}." for need in needs)]
 
 
-def _predicted(prepared: Graph) -> Cost | None:
-    from triskel.reports.cost import predict
+def _predicted(prepared: Graph) -> tuple[Cost | None, list[str]]:
+    """What a run sends, and the memory and scratch space that it needs on each worker."""
+    from triskel.display import size
+    from triskel.machine.footprint import footprint
+    from triskel.reports.cost import cost_of, planned
 
     try:
-        return predict(prepared)
+        plan = planned(prepared)
     except UnknownShapeError:
-        return None
+        return None, []
+    found = {host: footprint(plan, host) for host in prepared.hosts}
+    memory, scratch = ({host: need[i] for host, need in found.items()} for i in (0, 1))
+    needs = [
+        f"{what} of about {', '.join(f'{size(n)} on {host}' for host, n in each.items() if n)}"
+        for what, each in (("memory", memory), ("scratch space", scratch))
+        if any(each.values())
+    ]
+    return cost_of(plan, prepared.hosts), needs
 
 
 def _cost_parts(prepared: Graph, cost: Cost | None, full: bool) -> list[Part]:

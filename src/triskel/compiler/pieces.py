@@ -11,7 +11,7 @@ own plaintext out again, and shares are kept, since making them again would take
 says where they are kept. A node that is not cut gets its arguments whole.
 
 A host's op that can fail has a pass to itself, in which nothing is sent. Otherwise the others would
-see in which piece the fault lay. So has a reveal, which can then wait for the verdict on the guards.
+see in which piece the fault lay. So has a reveal, which can then wait for the guards' verdict.
 """
 
 from collections import defaultdict

@@ -17,6 +17,7 @@ from triskel.dtypes import Fixed
 from triskel.graph.evaluate import evaluate
 from triskel.graph.node import Node
 from triskel.graph.ops import OPS, VIEWS
+from triskel.graph.trees import sizes_read
 from triskel.machine.arena import Region
 from triskel.machine.fusion import Task
 from triskel.plan.ops import Call
@@ -27,8 +28,8 @@ from triskel.plan.steps import Repeat, Step
 _ROW = 170
 #: It also holds up to so many cells of text, at so many bytes each with their copies.
 _CELLS, _CELL = 1 << 21, 60
-#: The bytes of a cell in the scratch files: as text, as a number, and in the answer.
-_SHELVED = 24
+#: The bytes of a cell in a reader's scratch files, as text and as a number; and in DuckDB.
+_SHELVED, _QUERIED = 16, 12
 #: The most copies of its result that a call makes on the way.
 _COPIES = 3
 
@@ -182,5 +183,10 @@ def _reading(step: Step) -> Footprint:
     node = _node(step)
     if not (node and is_table(node) and _calls(step, plaintext.fetch, plaintext.fetch_rows)):
         return Footprint(0, 0)
-    memory = _ROW * node.dims[0] + _CELL * min(node.size, _CELLS)
-    return Footprint(memory, (_SHELVED - 8) * node.size if node.size > _CELLS else 0)
+    files = sizes_read(node.args[1].value)
+    rows = max([node.dims[0], *(rows for rows, _ in files)])
+    cells = max([node.size, *(rows * columns for rows, columns in files)])
+    memory = _ROW * rows + _CELL * min(cells, _CELLS)
+    if files:  # DuckDB holds the columns that a query reads, and its answer.
+        memory += _QUERIED * (sum(rows * columns for rows, columns in files) + node.size)
+    return Footprint(memory, _SHELVED * cells if cells > _CELLS else 0)

@@ -1,7 +1,7 @@
 """The bytes and rounds of a program, counted from its schedule without running it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -38,12 +38,20 @@ def predict(graph: Graph) -> Cost:
     Raises:
         UnknownShapeError: The cost depends on a shape that is known only at run time.
     """
+    return cost_of(planned(graph), graph.hosts)
+
+
+def planned(graph: Graph) -> Schedule:
+    """The one plan of a prepared graph whose shapes are all known."""
     for node in unknown_shapes(graph):
         raise UnknownShapeError(
             f"{node.origin}: The cost depends on a shape that is known only at run time. "
             "Give `shape=` to the `Argument` or `load` that it comes from."
         )
-    plan = Stage(graph, watched=False).plan
+    return Stage(graph, watched=False).plan
+
+
+def cost_of(plan: Schedule, hosts: Sequence[str]) -> Cost:
     executions = {plan: 1}
     for outer in plan.walk():
         for loop, body in outer.bodies.items():
@@ -56,7 +64,7 @@ def predict(graph: Graph) -> Cost:
                 links.update({link: size * times for link, size in line.links.items()})
             size, rounds = lines.get(origin, (0, 0))
             lines[origin] = size + times * line.links.total(), rounds + times * line.rounds
-    index = {host: i for i, host in enumerate(graph.hosts)}
+    index = {host: i for i, host in enumerate(hosts)}
     depth = int(_chains(plan, index).max(initial=0))
     return Cost(dict(+links), depth, *apart({at: x for at, x in lines.items() if x[0]}))
 

@@ -16,7 +16,7 @@ _VALUES = ("reveal", "send", "publish", "output", "save")
 _MOST_READ, _MOST_LEARNT, _MOST_COSTLY = 3, 4, 4
 
 
-def summary(graph: Graph, prepared: Graph, cost: Cost | None) -> Grid:
+def summary(graph: Graph, prepared: Graph, cost: Cost | None, needs: Iterable[str] = ()) -> Grid:
     """The rows of the summary. `cost` is None if it depends on shapes that are not yet known."""
     found = disclosures(graph)
     learnt = [f"{x.who} {x.what}" for x in found.events if x.kind in _VALUES]
@@ -31,6 +31,7 @@ def summary(graph: Graph, prepared: Graph, cost: Cost | None) -> Grid:
         sent = sum(cost.links.values())
         rows += [("Sends", f"{size(sent)} in {counted(cost.rounds, 'round')}")]
         rows += _first("Most of that", _costliest(cost, sent), _MOST_COSTLY)
+    rows += _first("Needs", needs, 2)
     return Grid(("Summary", counted(len(graph.nodes), "op")), rows, words=2)
 
 
