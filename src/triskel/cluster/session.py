@@ -33,6 +33,8 @@ from triskel.cluster.messages import Channel, Message
 from triskel.cluster.places import Places
 from triskel.cluster.policy import Policy
 from triskel.cluster.programs import Submitted, names_at
+from triskel.cluster.shards.crew import Sharding
+from triskel.cluster.shards.enlisting import Enlisting
 from triskel.cluster.text import listed, printable
 from triskel.cluster.tls import Endpoint
 from triskel.errors import PeerError, RangeError, RefusedError, TriskelError
@@ -51,7 +53,7 @@ def run_id(nonces: dict[str, bytes]) -> str:
     return hashlib.sha256(b"".join(nonces[host] for host in sorted(nonces))).hexdigest()[:32]
 
 
-class Session(Mesh):
+class Session(Enlisting):
     """One run, from the client's greeting to the last closed link.
 
     While it lasts it is in `runs`, under its id, where the peers' links find it.
@@ -62,11 +64,12 @@ class Session(Mesh):
         endpoint: Endpoint,
         storage: Storage,
         policy: Policy,
-        runs: dict[str, "Session"],
+        runs: dict[str, Mesh],
         places: Places,
         channel: Channel,
+        sharding: Sharding,
     ) -> None:
-        super().__init__(endpoint, channel.wire.peer)
+        super().__init__(endpoint, channel.wire.peer, sharding)
         self._places = places
         self._storage, self._policy, self._runs = storage, policy, runs
         self._channel = channel
@@ -125,12 +128,14 @@ class Session(Mesh):
         if sorted(arguments) != sorted(takes) or not arrays:
             raise RefusedError(f"The arguments sent to {self._name} are not those of its program.")
 
+        self._enlist(program)
         self._beside(self._policy.begin, program, self._client)
         self._record("started", parties=list(program.graph.hosts), arguments=takes)
         outcome = self._in_time(program, arguments)
         outputs = {} if withholds else outcome.outputs
         layouts, buffers = values.pack(outputs)
 
+        self._count_shards(outcome, program.graph.hosts)
         self._settle()
         self._beside(outcome.commit)
         if outcome.overflow:
@@ -166,13 +171,17 @@ class Session(Mesh):
                 f'the operator add "{self._name}" to `supply` in [clients.{self._client}].'
             )
         program = self._policy.admit(program, self._client)
-        check_room(self._name, program.graph, self._room())
+        if self._sharding.count == 1:  # Otherwise the plan waits for the others' numbers.
+            check_room(self._name, program.graph, self._room())
         return program
 
     def _room(self) -> Room:
         parties, cap = self._endpoint.roster.parties, self._limits.memory_mib
         here = parties[self._name].address.host
-        return Room(cap and cap << 20, [x for x in self._peers if parties[x].address.host == here])
+        near = [x for x in parties if parties[x].address.host == here]
+        if not self._sharding.ray:
+            near += [shard for party in near for shard in self._shards.of(party)]
+        return Room(cap and cap << 20, near)
 
     def _in_time(self, program: Submitted, arguments: dict[str, Any]) -> Outcome:
         minutes = self._limits.minutes or math.inf
@@ -193,6 +202,7 @@ class Session(Mesh):
             self._storage,
             context=bytes.fromhex(self._run + program.digest),
             progress=self._progress,
+            shards=self._shards,
             identities=self._policy.identities(program.graph.hosts),
             room=self._room(),
         )

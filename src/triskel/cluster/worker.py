@@ -18,10 +18,12 @@ from triskel.cluster import failures, lasting, questions
 from triskel.cluster.config import Address
 from triskel.cluster.event_loop import LINGER, start
 from triskel.cluster.frames import LinkError, cut
+from triskel.cluster.mesh import Mesh
 from triskel.cluster.messages import Channel, Message
 from triskel.cluster.places import MAX_QUEUED, Places
 from triskel.cluster.policy import Policy
 from triskel.cluster.session import Session
+from triskel.cluster.shards.crew import Sharding
 from triskel.cluster.text import printable
 from triskel.cluster.tls import Endpoint
 from triskel.errors import RefusedError, RunError, TriskelError
@@ -74,8 +76,10 @@ class Worker:
         self.storage = storage
         resident.of(storage).limit = endpoint.roster.limits.resident_mib << 20
         self.policy = policy
+        #: The shards that it offers for each run.
+        self.sharding = Sharding()
         #: The runs that were accepted and have not ended, by their ids.
-        self.runs: dict[str, Session] = {}
+        self.runs: dict[str, Mesh] = {}
         #: What a caller may ask for and get one answer to. Each takes the greeting, and returns
         #: a dictionary that msgpack can carry.
         self.questions: dict[str, Callable[[Message], dict[str, Any]]] = {
@@ -188,7 +192,7 @@ class Worker:
         log.warning("Refused %s: %s", channel.wire.peer, printable(reason))
         self.endpoint.reply(channel, "refused", reason=reason)
 
-    def _find_run(self, hello: Message) -> Session:
+    def _find_run(self, hello: Message) -> Mesh:
         session = self.runs.get(hello.get("run", str))
         if session is None:
             raise RefusedError("it has no such run")
@@ -217,7 +221,13 @@ class Worker:
             if self._stopping:
                 raise RefusedError(f"{name} is shutting down. Try again later.")
             session = Session(
-                self.endpoint, self.storage, self.policy, self.runs, self._places, channel
+                self.endpoint,
+                self.storage,
+                self.policy,
+                self.runs,
+                self._places,
+                channel,
+                self.sharding,
             )
             self._sessions.add(session)
         try:

@@ -6,7 +6,7 @@ and a secret is a `Share`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from triskel.compiler import plaintext, stacks
@@ -39,10 +39,11 @@ def lower(
     hosts: Sequence[str] | None = None,
     watched: bool = False,
     guards: Guards | None = None,
+    kind: Callable[..., Lowering] | None = None,
 ) -> Script:
     """The script of a prepared graph. If `watched`, its secrets are shown to the environments."""
     hosts = tuple(hosts or graph.hosts)
-    lowering = _Lowering(graph, hosts, watched, guards)
+    lowering = (kind or Lowering)(graph, hosts, watched, guards)
     nodes = graph.bodies[None]
     if guards and guards.last:
         early = guards.before_verdict()
@@ -53,7 +54,7 @@ def lower(
     return lowering.script
 
 
-class _Lowering(Operands):
+class Lowering(Operands):
     def __init__(
         self, graph: Graph, hosts: tuple[str, ...], watched: bool, guards: Guards | None
     ) -> None:
@@ -178,14 +179,14 @@ class _Lowering(Operands):
             return self._ask(host, Call(plaintext.decode_for_now, node), opened)
         return self.script.compute(host, Call(plaintext.decode_checked, node), [opened])
 
+    def _apply(self, node: Node) -> Share | Untruncated:
+        if node.op in INPUTS:
+            return self._fetch_shares(node)
+        return self._arrive(node) if node.op == "identity" else RULES[node.op](self, node)
+
     def _on_shares(self, node: Node) -> None:
         try:
-            if node.op in INPUTS:
-                value: Share | Untruncated = self._fetch_shares(node)
-            elif node.op == "identity":
-                value = self._arrive(node)
-            else:
-                value = RULES[node.op](self, node)
+            value = self._apply(node)
             if self.guards:
                 self.guards.owe(node)
                 if isinstance(value, Share):
@@ -285,7 +286,9 @@ class _Lowering(Operands):
         results = self.graph.users[node]
         piles = [x for x in results if x.attrs["index"] >= len(carries)]
         summed = [x for x in piles if any(user.op == "total" for user in self.graph.users[x])]
-        files = {x: stacks.Filed(self.script, x) for x in piles if self._goes_to_disk(x)}
+        files = {
+            x: stacks.Filed(self.script, self._holders(x)) for x in piles if self._goes_to_disk(x)
+        }
         loop = Loop(self.script, node.attrs["steps"])
         self._define(counter, [loop.counter(host) for host in self._hosts])
         for carry, flat in zip(carries, initial, strict=True):
@@ -327,6 +330,10 @@ class _Lowering(Operands):
                 self._private[result] = total
             else:
                 self._secret[result] = total
+
+    def _holders(self, node: Node) -> Sequence[str]:
+        """The hosts that may have a part of its value."""
+        return node.placement.hosts
 
     def _goes_to_disk(self, stack: Node) -> bool:
         if stack.public or stack.shape is None or not stacks.is_read_in_turns(self.graph, stack):

@@ -101,11 +101,11 @@ def add_up(values: Operands, node: Node) -> Share | Untruncated:
 class Filed:
     """A stack in a scratch file on each of its hosts. Make it before its loop begins."""
 
-    def __init__(self, script: Script, stack: Node) -> None:
+    def __init__(self, script: Script, hosts: Sequence[str]) -> None:
         self._script = script
         self._files = {
             host: script.step("compute", host, OBJECT, (), (), Call(Scratch), pinned=True)
-            for host in stack.placement.hosts
+            for host in hosts
         }
         self._arrays: Sequence[Step] = ()
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from triskel import dtypes
@@ -18,6 +18,8 @@ from triskel.compiler.lower import lower
 from triskel.compiler.passes import prepare
 from triskel.compiler.pieces import in_pieces
 from triskel.compiler.proofs import Proofs, is_guarded
+from triskel.compiler.sharding import UNSHARDED, Shards
+from triskel.compiler.spreading import Spreading
 from triskel.compiler.verdict import Terms
 from triskel.errors import UnknownShapeError
 from triskel.graph import dataflow
@@ -79,6 +81,7 @@ class Stage:
     Args:
         reviewed: The program as its review saw it, if `graph` knows more shapes. The verdict keeps
             to its terms.
+        shards: How many each party has.
     """
 
     def __init__(
@@ -89,16 +92,17 @@ class Stage:
         first_slot: int = 0,
         earlier: Guards | None = None,
         reviewed: Graph | None = None,
+        shards: Shards = UNSHARDED,
     ) -> None:
         self._whole, self._watched, self._reviewed = prepare(graph), watched, reviewed
-        self.hosts = graph.hosts
+        self.hosts, self.shards = graph.hosts, shards
         wanted = unknown_shapes(self._whole)
         #: The values that this stage leaves for the next, by slot. None if it is the last.
         self.kept = dict(enumerate(_to_keep(self._whole, wanted), first_slot))
         #: The slots whose hosts announce their shapes.
         self.announced = [slot for slot, x in self.kept.items() if x in wanted and not x.public]
         keeps = [make("keep", [x], x.placement, x.origin, slot=i) for i, x in self.kept.items()]
-        self.graph = in_pieces(Graph(keeps) if keeps else self._whole)
+        self.graph = in_pieces(Graph(keeps) if keeps else self._whole, shards.count)
         self._last: tuple[Any, Stage] | None = None
         #: Its guards, which know of those of earlier stages. They are complete once it has a plan.
         self.guards = self._guards(earlier) if is_guarded(graph) else None
@@ -119,7 +123,10 @@ class Stage:
 
     @cached_property
     def plan(self) -> Schedule:
-        script = lower(self.graph, hosts=self.hosts, watched=self._watched, guards=self.guards)
+        kind = partial(Spreading, shards=self.shards) if self.shards else None
+        script = lower(
+            self.graph, hosts=self.hosts, watched=self._watched, guards=self.guards, kind=kind
+        )
         return schedule(script.root)
 
     @cached_property
@@ -154,7 +161,9 @@ class Stage:
                 new[node] = remake(node, [new[arg] for arg in node.args])
         rest = Graph(new[root] for root in self._whole.roots)
         slot = max(self.kept) + 1
-        stage = Stage(rest, watched=self._watched, first_slot=slot, earlier=self.guards)
+        stage = Stage(
+            rest, watched=self._watched, first_slot=slot, earlier=self.guards, shards=self.shards
+        )
         stage.hosts = self.hosts
         self._last = key, stage
         return stage

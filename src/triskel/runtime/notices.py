@@ -1,10 +1,11 @@
 """The parties' set-up messages, as plain data. What a peer sends is checked by its reader."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgpack
 
+from triskel.compiler.sharding import Shards
 from triskel.errors import PeerError
 from triskel.graph.node import Shape
 from triskel.machine.exchange import Notice
@@ -36,6 +37,23 @@ def swap_shapes(
             raise malformed(peer)
         shapes |= {key: _shape(x, peer) for key, x in zip(theirs, told, strict=True)}
     return {key: shapes[key] for key in tellers}
+
+
+def pass_down(
+    name: str,
+    shards: Shards,
+    parties: Sequence[str],
+    keys: Sequence[Key],
+    shapes: Mapping[Key, Shape],
+) -> Generator[Notice, Any, Mapping[Key, Shape]]:
+    """Return the shapes that a worker has of some of these keys, to it and to its shards."""
+    if not shards:
+        return shapes
+    told = [(i, shapes[key]) for i, key in enumerate(keys) if key in shapes]
+    heard = yield from swap(dict.fromkeys(shards.kin(name, parties), told))
+    if name in parties:
+        return shapes
+    return {keys[i]: tuple(shape) for told in heard.values() for i, shape in told}
 
 
 def _shape(message: Any, peer: str) -> Shape:

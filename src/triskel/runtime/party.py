@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from triskel import kernels
+from triskel.compiler.sharding import UNSHARDED, Shards
 from triskel.compiler.stages import Stage
 from triskel.compiler.verdict import Overflowed, Tally
 from triskel.dtypes import Fixed
@@ -147,7 +148,7 @@ class _Machines:
         collecting = gc.isenabled()
         gc.disable()
         try:
-            return Machine(stage.plan, host, stage.hosts)
+            return Machine(stage.plan, host, stage.shards.linked(host, stage.hosts))
         finally:
             if collecting:
                 gc.enable()
@@ -175,7 +176,9 @@ _exits = lru_cache(maxsize=4)(Exits)
 
 
 @lru_cache(maxsize=4)
-def _first_stage(graph: Graph, shapes: tuple[tuple[Node, Shape], ...], watched: bool) -> Stage:
+def _first_stage(
+    graph: Graph, shapes: tuple[tuple[Node, Shape], ...], watched: bool, shards: Shards
+) -> Stage:
     """`shapes` are those of the saved shares that the graph loads."""
     given = dict(shapes)
 
@@ -186,8 +189,8 @@ def _first_stage(graph: Graph, shapes: tuple[tuple[Node, Shape], ...], watched: 
         return make(node.op, args, node.placement, node.origin, **attrs)
 
     if not given:
-        return Stage(graph, watched=watched)
-    return Stage(rewrite(graph, with_shape), watched=watched, reviewed=graph)
+        return Stage(graph, watched=watched, shards=shards)
+    return Stage(rewrite(graph, with_shape), watched=watched, reviewed=graph, shards=shards)
 
 
 def check_room(name: str, graph: Graph, room: Room) -> None:
@@ -195,7 +198,7 @@ def check_room(name: str, graph: Graph, room: Room) -> None:
     if any(node.op == "load" and node.secret for node in graph.nodes):
         return
     try:
-        stage = _first_stage(graph, (), False)
+        stage = _first_stage(graph, (), False, UNSHARDED)
         _machines.make_room(stage, name, room)
     except TraceError:
         return  # The run reports that, to all who should know.
@@ -212,11 +215,12 @@ def run_party(
     identities: Mapping[str, str] | None = None,
     watcher: Watcher | None = None,
     room: Room = Room(),  # noqa: B008
+    shards: Shards = UNSHARDED,
 ) -> Party:
     """Run one host's part of a graph.
 
     Args:
-        name: The host.
+        name: The host, or one of its shards.
         graph: The program, which this host checks and compiles for itself.
         arguments: The values of this host's arguments.
         storage: Where it loads and saves.
@@ -224,12 +228,13 @@ def run_party(
         progress: Told of the turns of the outermost loops. It may raise to cancel the run.
         identities: Each host's certificate, which saved shares record.
         watcher: For `LocalRuntime`.
+        shards: How many each host has.
         room: What the run may take of this host's memory.
     """
     checks.check_saves(graph, name, storage)
     with closing(SavedShares(name, graph, storage, identities or {})) as saved:
         host = _Host(name, arguments, storage, saved, _exits(graph), watcher)
-        return (yield from _run(name, graph, host, saved, context, progress, watcher, room))
+        return (yield from _run(name, graph, host, saved, context, progress, watcher, room, shards))
 
 
 def _run(
@@ -241,11 +246,14 @@ def _run(
     progress: Progress | None,
     watcher: Watcher | None,
     room: Room,
+    shards: Shards,
 ) -> Party:
     start, clocks = time.perf_counter(), dict[str, float]()
-    peers = tuple(other for other in graph.hosts if other != name)
-    shapes = yield from saved.agree(peers)
-    stage = _first_stage(graph, shapes, watcher is not None)
+    peers, linked = shards.peers(name, graph.hosts), shards.linked(name, graph.hosts)
+    is_worker = name in graph.hosts
+    shapes = dict((yield from saved.agree(peers))) if is_worker else {}
+    shapes = yield from notices.pass_down(name, shards, graph.hosts, graph.nodes, shapes)
+    stage = _first_stage(graph, tuple(shapes.items()), watcher is not None, shards)
     sent, rounds = Counter[Any](), Counter[Any]()
     # Whether published values have become constants of the stage, which its errors may quote.
     quoting = False
@@ -253,7 +261,7 @@ def _run(
         with _kept_private(quoting):
             _machines.make_room(stage, name, room)
             machine = _machines.take(stage, name)
-        streams = yield from _agree_on_plan(name, peers, stage, context)
+        streams = yield from _agree_on_plan(name, linked, stage, context)
         if watcher:
             watcher.begin(name, stage)
         try:
@@ -266,12 +274,15 @@ def _run(
             return findings.stopped(stage, host.tally, time.perf_counter() - start)
         _machines.give_back(stage, name, machine)
         for block, times in executions.items():
-            for origin, (size, count) in _own_lines(block, name).items():
+            for origin, (size, count) in _own_lines(block, name, peers).items():
                 sent[origin] += times * size
                 rounds[origin] += times * count
         if not stage.kept:
             break
-        announced = yield from _announce(name, peers, stage, host.kept)
+        announced = (yield from _announce(name, peers, stage, host.kept)) if is_worker else {}
+        announced = yield from notices.pass_down(
+            name, shards, graph.hosts, stage.announced, announced
+        )
         quoting |= any(node.op == "publish" for node in stage.graph.nodes)
         with _kept_private(quoting):
             stage = stage.following(announced, host.kept)
@@ -318,11 +329,11 @@ def _may_fail_in_a_loop(stage: Stage) -> bool:
 _lines: WeakKeyDictionary[Schedule, dict[Any, LineCost]] = WeakKeyDictionary()
 
 
-def _own_lines(block: Schedule, host: str) -> dict[Any, tuple[int, int]]:
+def _own_lines(block: Schedule, host: str, peers: tuple[str, ...]) -> dict[Any, tuple[int, int]]:
     if block not in _lines:
         _lines[block] = by_line(block)
     return {
-        origin: (sum(size for link, size in line.links.items() if link[0] == host), line.rounds)
+        origin: (sum(line.links[host, peer] for peer in peers), line.rounds)
         for origin, line in _lines[block].items()
     }
 
