@@ -20,7 +20,7 @@ TYPES = [tk.float64, tk.int64, tk.bool_, FIXED]
 SCORES = {"id": None, "owners": [["clinic", 1]], "outputs": [{"names": ["y"], "labels": ["no"]}]}
 #: Ops that the generator adds by rules of their own, or whose results are not repeatable.
 APART = {"argument", "constant", "load", "save", "output", "keep", "kept", "counter", "carry"}
-APART |= {"piece", "total"}
+APART |= {"piece", "total", "buckets"}
 APART |= {"loop", "result", "shuffle", "random_bits", "discrete_laplace", "aes"}
 #: Ops through which data decides a shape or a failure get more than their share.
 LIKELY = ["select", "publish", "reshape", "take", "require", "shape", "cast", "index", "sum", "add"]

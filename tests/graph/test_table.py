@@ -22,9 +22,10 @@ ATTRS = {"axis": 0, "keepdims": False, "ddof": 1, "approximate": True, "axes": N
 ATTRS |= {"key": (0,), "column": True, "name": "x", "label": "x", "message": "x", "layout": "{}"}
 ATTRS |= {"dtype": tk.int64, "shape": (128,), "value": np.arange(3), "guards": False}
 ATTRS |= {"bits": None, "undo": False, "scale": "2.5"}
+ATTRS |= {"by": (1,), "count": 2, "capacity": 3}
 SHAPES = {"aes": [(128,)] * 2, "match": [(128, 2)], "select": [(2, 2), (2,)]}
 SHAPES |= {"reshape": [(2, 2), (2,)], "broadcast_to": [(2,), (2,)], "squeeze": [(1, 2)]}
-SHAPES |= {"scatter_add": [(2,), (3,), (3,)]}
+SHAPES |= {"scatter_add": [(2,), (3,), (3,)], "buckets": [(4, 2), (128,)]}
 POOLS = {
     tk.float64: [-40.0, -2.0, -1.0, -0.75, 0.0, 0.0, 0.5, 1.0, 1.0, 3.0, 1e30],
     tk.int64: [-3, -1, 0, 0, 1, 1, 2, 2, 5],

@@ -17,7 +17,7 @@ import numpy as np
 
 from triskel import dtypes
 from triskel.dtypes import DType
-from triskel.graph import clear, failures, joint, noise, rows, shapes
+from triskel.graph import buckets, clear, failures, joint, noise, rows, shapes
 from triskel.graph import intervals as iv
 from triskel.graph.clear import itself, special
 from triskel.graph.failures import safe
@@ -242,6 +242,10 @@ OPS: dict[str, Op] = {
     # Where the tags that all lists share stand in each list, padded with -1.
     "match": Op(ARRAY, joint.match, ALL, iv.ANY_BITS, safe, EXACT,
         kinds=BOOL, arity=_MANY, dtype=dtypes.int64, shape=shapes.matched, secret=NEVER),
+    # buckets(table, key): the live rows in `count` padded buckets, by a hash of the columns `by`.
+    "buckets": Op(ARRAY, buckets.buckets, ALL, iv.UNKNOWN, buckets.overflows, EXACT,
+        takes=("x", BOOL), kinds=INTEGER, attrs={"by": tuple, "count": int, "capacity": int},
+        shape=buckets.shape, secret=NEVER),
     # Its operand, if that is all true. Otherwise the run fails, and all parties are told why.
     "require": Op(ARRAY, joint.require, ALL, iv.SAME, failures.unmet, EXACT,
         kinds=BOOL, attrs={"message": str}, secret=NEVER),

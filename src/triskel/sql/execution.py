@@ -86,13 +86,13 @@ def _hashed(relation: Relation, expr: Expr) -> bool:
     return long and reaches(relation, expr)
 
 
-def _digests(expr: Expr) -> list[Expr]:
+def digests(expr: Expr) -> list[Expr]:
     return [call(name, expr) for name in ("digest_0", "digest_1")]
 
 
 def _as_keys(relation: Relation, exprs: Iterable[Expr]) -> list[Expr]:
     """Expressions that tell rows apart just as these do."""
-    return [y for x in exprs for y in (_digests(x) if _hashed(relation, x) else [x])]
+    return [y for x in exprs for y in (digests(x) if _hashed(relation, x) else [x])]
 
 
 def _recoded(relation: Relation, expr: Expr, domain: domains.Domain) -> Expr:
@@ -140,8 +140,11 @@ class Execution:
                 "its codebook."
             )
         self.explanation.alone(owner, selection, pruned)
-        alive, values = share(owner, key, selection)
+        alive, values = self._share(owner, key, selection)
         return Rows(alive, dict(zip(selection.outputs, values, strict=True)), self._tabulate)
+
+    def _share(self, owner: str, key: str, selection: Selection) -> tuple[Expression, list[Value]]:
+        return share(owner, key, selection)
 
     def _tabulate(self, rows: Rows, expr: Expr) -> Value:
         given = list(dict.fromkeys(arg for arg in expr.args if arg.columns))
@@ -209,7 +212,7 @@ class Execution:
                 _recoded(x.right, key.right, both_domain),
             )
             if _hashed(x.left, left) and _hashed(x.right, right):
-                keys += map(Match, _digests(key.left), _digests(key.right), [key.op] * 2)
+                keys += map(Match, digests(key.left), digests(key.right), [key.op] * 2)
             else:
                 keys.append(Match(left, right, key.op))
         return keys
@@ -333,4 +336,7 @@ class Execution:
             parts.append(lottery(len(rows)))
         if len(rows) > 1:
             self.explanation.sort(keys, len(rows))
-        return rows.moved(wanted, Ordering([~rows.alive, *parts]).apply)
+        rows = rows.moved(wanted, Ordering([~rows.alive, *parts]).apply)
+        if len(rows) <= relation.rows:
+            return rows
+        return rows.moved(wanted, lambda x: rearranged(x, lambda y: y[..., : relation.rows]))

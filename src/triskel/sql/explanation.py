@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from triskel.display import Grid
 from triskel.relational.calls import Order
@@ -26,6 +27,7 @@ class Explanation:
 
     def __init__(self) -> None:
         self._steps: list[tuple[str, str, str]] = []
+        self._shared = "on shares"
 
     def grid(self) -> Grid:
         return Grid(("Where", "Step", "Rows, at most"), self._steps, words=2)
@@ -39,7 +41,14 @@ class Explanation:
         self._steps += [(f"{owner}, alone", text, f"{rows:,}") for text, rows in steps]
 
     def together(self, text: str, rows: int) -> None:
-        self._steps.append(("on shares", text, f"{rows:,}"))
+        self._steps.append((self._shared, text, f"{rows:,}"))
+
+    @contextmanager
+    def in_buckets(self, count: int) -> Iterator[None]:
+        """Around the steps that run once for each bucket. Their rows are those of one."""
+        self._shared = f"on shares, in each of {count} buckets"
+        yield
+        self._shared = "on shares"
 
     def join(self, x: Join, rows: int) -> None:
         self.together(_joining(x), rows)

@@ -10,6 +10,7 @@ from triskel.display import Part
 from triskel.files.draft import draft
 from triskel.files.names import listed
 from triskel.sql import lining_up
+from triskel.sql.buckets import BucketedExecution
 from triskel.sql.catalog import Catalog, as_stored
 from triskel.sql.execution import Execution
 from triskel.sql.given import QueryTables, given
@@ -73,7 +74,7 @@ class QueryPlan:
     @contextlib.contextmanager
     def executing(self) -> Iterator[Execution]:
         """On the players' placement. What the plan has taken for granted is checked at the end."""
-        session, execution = self._session, Execution(self._anywhere())
+        session, execution = self._session, BucketedExecution(self._anywhere())
         with quoting(self.text):
             yield execution
             if self._data:

@@ -2,28 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
 import triskel as tk
+from triskel.files import padded
 from triskel.files.padded import WORD_BYTES
 from triskel.language.expression import Expression
 from triskel.relational import encoding, tree
 from triskel.relational.domains import Domain
+from triskel.relational.expressions import Expr
 from triskel.sql.integers import Part, Whole, type_for
 from triskel.sql.values import Value, word_sizes
-from triskel.tables.loading import load
+from triskel.tables.loading import unpack
 from triskel.tables.ops import emit
 from triskel.tables.table import Column
 
 
-def share(owner: str, key: str, selection: tree.Selection) -> tuple[Expression, list[Value]]:
-    """Which rows of a selection are alive, and its outputs. Each takes its narrowest ring."""
+def share(
+    owner: str,
+    key: str,
+    selection: tree.Selection,
+    by: Sequence[Expr] = (),
+    arrange: Callable[[Expression, tuple[int, ...]], Expression] = lambda matrix, _: matrix,
+) -> tuple[Expression, list[Value]]:
+    """Which rows of a selection are alive, and its outputs. Each takes its narrowest ring.
+
+    Args:
+        by: Expressions that take one word each, and that stay with the owner.
+        arrange: Moves the rows of the owner's matrix, given which of its columns those are.
+    """
+    shared = len(selection.outputs)
+    extra = (x for x in dict.fromkeys(by) if x not in selection.outputs)
+    selection = replace(selection, outputs=(*selection.outputs, *extra))
     query = tree.dumps(selection)
     # What the owner would refuse is refused here, before anybody is asked.
     checked = tree.loads(query)
     domains = [expr.domain for expr in selection.outputs]
     fields = list(map(encoding.fields, domains, checked.nullable))
-    table = load(owner, key, query, [x for each in fields for x in each], checked.rows)
+    flat = [x for each in fields for x in each]
+    last_words = [
+        padded.width([x for each in fields[: i + 1] for x in each]) - 1 for i in range(len(fields))
+    ]
+    with tk.host_placement(owner):
+        matrix = tk.load(key, query, tk.int64, shape=(checked.rows, padded.width(flat)))
+        matrix = arrange(matrix, tuple(last_words[selection.outputs.index(x)] for x in by))
+    table = unpack(matrix, flat)
     columns = iter(table.columns)
-    values = [_value(x, [next(columns) for _ in y]) for x, y in zip(domains, fields, strict=True)]
+    values = [
+        _value(x, [next(columns) for _ in y])
+        for x, y in zip(domains[:shared], fields, strict=False)
+    ]
     return tk.identity(table.alive), values
 
 

@@ -1,0 +1,115 @@
+"""Joins and groups in buckets give DuckDB's rows, and spread over shards."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from querying import PLAYERS, Folder
+from scipy import stats
+from sharded import Sharded
+
+import triskel as tk
+from triskel.compiler import sharding
+from triskel.graph.buckets import buckets as into_buckets
+from triskel.sql import buckets
+
+COLUMNS = {
+    "id": '{ type = "integer", range = [0, 5000] }',
+    "code": '{ type = "id", length = 12 }',
+    "day": '{ type = "integer", range = [0, 1] }',
+    "site": '{ type = "integer", range = [0, 7] }',
+    "cost": '{ type = "integer", range = [0, 99], missing = [""] }',
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("buckets"), np.random.default_rng(0)
+
+    def write(name, ids, keys, **more):
+        cost = pd.array(rng.integers(0, 100, len(ids)), "Int64")
+        cost[::9] = pd.NA
+        columns = {"id": ids, "code": [f"patient{i:05}" for i in ids], "cost": cost}
+        columns |= {"site": rng.integers(0, 8, len(ids)), "day": ids % 2, **more}
+        pd.DataFrame(columns).to_csv(root / f"{name}.csv", index=False)
+        lines = ["version = 1", f"rows = {len(ids) + 20}", f"keys = {keys}", "[columns]"]
+        lines += [f"{column} = {kind}" for column, kind in COLUMNS.items()]
+        (root / f"{name}.csv.codebook.toml").write_text("\n".join(lines))
+
+    ids, unique = rng.permutation(900), [["id"], ["code"]]
+    write("people", ids[:600], unique)
+    write("others", ids[600:], unique)
+    write("tests", ids[200:800], unique)
+    write("days", np.tile(ids[:300], 2), [["id", "day"]], day=np.repeat([0, 1], 300))
+    write("visits", rng.choice(ids, 600), [])
+    write("sites", np.arange(6), [["id"]])
+    owners = {"people": "a", "tests": "b", "days": "c", "visits": "c", "sites": "b"}
+    tables = {name: [(owner, f"{name}.csv")] for name, owner in owners.items()}
+    tables["everyone"] = [("a", "people.csv"), ("c", "others.csv")]
+    tables["twice"] = [("a", "people.csv"), ("c", "tests.csv")]
+    made = Folder(root, tables)
+    made.runtime = Sharded(2, dict.fromkeys(PLAYERS, root))
+    return made
+
+
+@pytest.fixture(autouse=True)
+def few_rows_are_enough(monkeypatch):
+    monkeypatch.setattr(buckets, "FEWEST_ROWS", 500)
+    monkeypatch.setattr(buckets, "FEWEST_BUCKETS", 4)
+    monkeypatch.setattr(buckets, "_MOST_PADDING", 2)
+    monkeypatch.setattr(sharding, "FEWEST_ROWS", 100)
+
+
+SUMS = "count(*) AS n, sum(p.cost * t.cost) AS s"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"SELECT {SUMS} FROM people p JOIN tests t USING (id)",
+        f"SELECT p.site, {SUMS} FROM people p LEFT JOIN tests t USING (code) GROUP BY ALL",
+        f"SELECT {SUMS} FROM days p JOIN tests t USING (id) WHERE p.site < t.site",
+        f"SELECT {SUMS} FROM everyone p JOIN tests t USING (id) WHERE p.site <> t.site",
+        f"SELECT {SUMS} FROM visits p JOIN sites t ON p.site = t.id WHERE p.id % 99 < t.cost",
+        "SELECT sum(m * m) AS s FROM (SELECT id, max(cost) AS m FROM twice GROUP BY id)",
+    ],
+)
+def test_a_large_step_runs_in_buckets_on_the_shards(folder, sql):
+    folder.check(sql)
+    assert "in each of 4 buckets" in str(folder.plan(sql)[0].steps())
+    assert folder.runtime.busiest < 0.55
+
+
+def test_rows_come_out_in_order_and_no_more_than_there_can_be(folder):
+    sql = "SELECT id, t.cost FROM people JOIN tests t USING (id) ORDER BY id"
+    folder.check(sql)
+    assert folder.plan(sql)[1].outputs["answer"].shape[1] == 620
+
+
+def test_a_key_with_no_bound_on_its_rows_is_joined_whole(folder, monkeypatch):
+    monkeypatch.setattr(buckets, "_MOST_PADDING", 0.9)
+    sql = f"SELECT {SUMS} FROM visits p JOIN tests t USING (id) WHERE p.cost < t.cost"
+    assert "buckets" not in str(folder.plan(sql)[0].steps())
+
+
+def test_a_key_that_two_stacked_files_share_is_still_refused(folder):
+    with pytest.raises(tk.TriskelError, match="have the same"):
+        folder.run(f"SELECT {SUMS} FROM visits p JOIN twice t USING (id) WHERE p.cost < t.cost")
+
+
+@pytest.mark.parametrize(("rows", "most"), [(100, 1), (2**19, 1), (2_000_000, 30), (10**9, 1)])
+def test_a_bucket_overflows_with_probability_under_2_to_the_minus_50(rows, most):
+    count = max(16, rows >> 17)
+    size = buckets.capacity(rows, count, most)
+    assert count * stats.binom.sf(size // most, rows // most, 1 / count) < 2.0**-50
+    assert rows < 2**19 or count * size < 1.15 * rows
+
+
+def test_the_hash_follows_its_key_and_an_overflow_loses_no_row_in_silence():
+    table = np.stack([np.ones(4000, int), np.arange(4000) * 16], 1)
+    keys = np.random.default_rng(0).random((2, 128)) < 0.5
+    first, second = (into_buckets(table, key, (1,), 16, 400).reshape(16, 400, 2) for key in keys)
+    assert sorted(first[first[..., 0] == 1][:, 1]) == list(table[:, 1])
+    assert stats.chisquare(first[..., 0].sum(1)).pvalue > 0.01
+    assert len(set(first[0, :, 1]) & set(second[0, :, 1])) < 40
+    with pytest.raises(tk.TriskelError, match="More rows fell into one bucket"):
+        into_buckets(table, keys[0], (1,), 16, 250)
