@@ -6,6 +6,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import reference
@@ -45,6 +46,14 @@ def stump():
     return helper.make_model(helper.make_graph([tree], "", inputs, outputs), opset_imports=sets)
 
 
+def network():
+    """One layer from 30 columns to 2."""
+    weight = onnx.numpy_helper.from_array(np.full((30, 2), 0.01, np.float32), "w")
+    x, y = (helper.make_tensor_value_info(name, 1, [None, n]) for name, n in (("x", 30), ("y", 2)))
+    product = helper.make_node("MatMul", ["x", "w"], ["y"])
+    return helper.make_model(helper.make_graph([product], "", [x], [y], [weight]))
+
+
 @pytest.fixture
 def reader(tmp_path, monkeypatch):
     """A working folder with the files that the pages speak of."""
@@ -52,6 +61,7 @@ def reader(tmp_path, monkeypatch):
     folder = tmp_path / "examples" / "data" / "tables"
     (folder / "models").mkdir()
     onnx.save(stump(), folder / "models" / "forest.onnx")
+    onnx.save(network(), folder / "models" / "network.onnx")
     monkeypatch.chdir(folder)
     yield
     tk.set_current_runtime(None)

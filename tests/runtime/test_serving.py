@@ -141,9 +141,11 @@ def test_only_the_new_row_of_a_cache_is_guarded(runtime):
                 old = tk.load("cache", like={"x": np.zeros(rows)}, dtype=NUMBER)["x"]
                 return tk.save("cache", {"x": tk.concatenate([old[1:], tk.identity(x) * 2])})
 
-        start = tk.computation(
-            lambda: tk.save("cache", {"x": tk.zeros(rows, NUMBER)}, placement=joint)
-        )
+        @tk.computation
+        def start():
+            with joint:
+                return tk.save("cache", {"x": tk.zeros(rows, NUMBER)})
+
         runtime.evaluate_computation(start)
         return shift
 

@@ -1,11 +1,19 @@
 """`triskel predict`: score the rows of several owners' tables with a model."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from triskel.cli import tables
 from triskel.cli.programs import pairs
+from triskel.errors import TriskelError
+
+
+class Weights(StrEnum):
+    SEND = "send"
+    SAVE = "save"
+    LOAD = "load"
 
 
 def command(
@@ -24,6 +32,13 @@ def command(
     row_id: tables.Id = None,
     join: tables.How = tables.Join.EXACT,
     exclude: tables.Exclude = None,
+    weights: Annotated[
+        Weights,
+        typer.Option(
+            help="`save` has the players keep their shares of the model's weights. `load` then "
+            "uses those, and sends no weights."
+        ),
+    ] = Weights.SEND,
     cluster: tables.Cluster = None,
     key: tables.Key = None,
     helper: tables.Helper = None,
@@ -36,6 +51,7 @@ def command(
     from triskel.display import counted
     from triskel.learn._fit import blank_notes
     from triskel.learn._methods import open_prediction
+    from triskel.learn._prediction import shares_key
 
     [owned] = pairs([model], "--model", "OWNER=FILE").items()
     workers = tables.connect(cluster, key, note, wait)
@@ -43,9 +59,14 @@ def command(
         tables.open_tables(
             data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
         ) as given,
-        open_prediction(given, owned, to, out) as job,
+        open_prediction(given, owned, to, out, weights.value) as job,
     ):
-        outputs = tables.carry_out(job, inspect, save_program, saves=True)
+        try:
+            outputs = tables.carry_out(job, inspect, save_program, saves=True)
+        except TriskelError as error:
+            if weights is Weights.LOAD and repr(shares_key(*job.request.model or ())) in str(error):
+                error.args = (f"{error}\nTo share the model, run once with `--weights save`.",)
+            raise
     plan = job.plan
     shown = plan.session.received(outputs, "rows")
     tables.say(*plan.notes())

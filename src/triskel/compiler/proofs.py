@@ -38,7 +38,9 @@ def is_guarded(graph: Graph) -> bool:
 
 def with_guards(graph: Graph, guards: bool = True) -> Graph:
     """The program, marked under its digest as guarded or not, if it has a secret that could be."""
-    if not any(x.secret and is_checked(x.dtype) for x in graph.nodes):
+    # A tree of public numbers is saved as secrets, which later programs take to fit their types.
+    trees = [x.args[-1] for x in graph.roots if x.attrs.get("part")]
+    if not any(is_checked(x.dtype) for x in (*trees, *(y for y in graph.nodes if y.secret))):
         return graph
     return Graph(
         make(x.op, x.args, x.placement, x.origin, **{**x.attrs, "guards": guards})

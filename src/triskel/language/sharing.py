@@ -114,9 +114,11 @@ class Split:
         models: dict[tuple[Placement, str], Site] = {}
         for array in arrays:
             for node in ancestors([array]):
-                if node.op == "load" and (source := source_of(node)).is_model:
+                if node.op == "load" and str(file := source_of(node).name).lower().endswith(
+                    ".onnx"
+                ):
                     site = Site(array.placement, node.origin)
-                    models.setdefault((node.placement, str(source.name)), site)
+                    models.setdefault((node.placement, str(file)), site)
         return models
 
     def _unchanged(self, owner: Placement, file: str, site: Site) -> Node:

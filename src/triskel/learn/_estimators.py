@@ -39,6 +39,7 @@ def predict(
     *,
     to: Hosts = None,
     out: FilePath | None = None,
+    weights: str = "send",
 ) -> dict[str, np.ndarray] | None:
     """Score each row with an ONNX model, or with a secret one that `fit` saved.
 
@@ -47,13 +48,15 @@ def predict(
         model: The host that has the model's file, and its path.
         to: The host that learns the ids and their scores, or a list of hosts.
         out: A table for `to` to write them in. Then they stay there, and None is returned.
+        weights: With "save", the players keep their shares of an ONNX model's weights. With
+            "load", they use those, and no weights are sent.
 
     Returns:
         The columns by name: the ids, "prediction", and any "probability_" of each class.
     """
     match model:
         case (str(owner), str() | os.PathLike() as path):
-            return _predict(tables, (owner, path), to, out)
+            return _predict(tables, (owner, path), to, out, weights=weights)
     raise ArgumentTypeError('Give the model with its owner, as in ("clinic", "model.onnx").')
 
 
@@ -63,8 +66,9 @@ def _predict(
     to: Hosts,
     out: FilePath | None,
     arguments: Mapping[str, np.ndarray] | None = None,
+    weights: str = "send",
 ) -> dict[str, np.ndarray] | None:
-    with open_prediction(tables, model, to, out) as job:
+    with open_prediction(tables, model, to, out, weights) as job:
         shown = job.run(arguments, saves=out is not None)
     return job.plan.scores(job.session.received(shown, "rows")) if out is None else None
 

@@ -125,6 +125,7 @@ def open_prediction(
     model: tuple[str, FilePath] | Fitted,
     to: str | Sequence[str] | None,
     out: FilePath | None,
+    weights: str = "send",
 ) -> AbstractContextManager[Job]:
     guests, options, file = [model[0]], {}, None
     if isinstance(model, Fitted):
@@ -136,11 +137,17 @@ def open_prediction(
         if getattr(tables, "runtime", True) is None and path.suffix.lower() == CARD_SUFFIX:
             # The hosts that trained it have to be started too.
             guests += FolderStorage(path.parent).describe(path.name)["learned"]["hosts"]
+    options |= {"weights": weights}
     return open_request(PREDICT, tables, options, to=to, out=out, model=file, guests=guests)
 
 
-def _predict_options(owner: str | None = None, card: Any = None) -> dict[str, Any]:
-    return {} if card is None else {"owner": owner, "card": card}
+def _predict_options(
+    owner: str | None = None, card: Any = None, weights: str = "send"
+) -> dict[str, Any]:
+    if weights not in ("send", "save", "load"):
+        raise ArgumentError(f"`weights` is 'send', 'save' or 'load', not {weights!r}.")
+    kept = {} if weights == "send" else {"weights": weights}
+    return kept if card is None else {"owner": owner, "card": card, **kept}
 
 
 def _plan_predict(session: Session, request: Request) -> Prediction:
@@ -150,7 +157,8 @@ def _plan_predict(session: Session, request: Request) -> Prediction:
     else:
         model = Fitted(request.options["owner"], Card.from_plain(request.options["card"], "model"))
     check_files(request.model and request.model.key, request.out)
-    return Prediction(session, model, session.path(request.out))
+    weights = request.options.get("weights", "send")
+    return Prediction(session, model, session.path(request.out), weights)
 
 
 def _tell_predict(plan: Prediction, request: Request) -> Telling:

@@ -14,7 +14,9 @@ from triskel.errors import ArgumentError
 from triskel.files import TABLE_SUFFIXES
 from triskel.files.learned import CARD_SUFFIX, Card
 from triskel.files.results import VERSION, score_columns
+from triskel.graph.node import Graph
 from triskel.language.expression import Expression
+from triskel.language.sharing import Split
 from triskel.learn._scorers import Foreign, Learned
 from triskel.learn._trees import LearnedTrees
 from triskel.tables.ops import emit
@@ -31,6 +33,11 @@ class Fitted(NamedTuple):
     card: Card
 
 
+def shares_key(owner: str, file: str) -> str:
+    """Where the players keep a model's weights. Two owners' files may have one name."""
+    return f"{file}.of-{owner}"
+
+
 def check_files(model: FilePath | None, out: FilePath | None) -> None:
     if out is not None and PurePath(out).suffix.lower() not in TABLE_SUFFIXES:
         raise ArgumentError(f"Scores are a table: end {out} in one of {', '.join(TABLE_SUFFIXES)}.")
@@ -42,8 +49,19 @@ class Prediction:
     """Plans a run from the descriptions of the tables and the model. `program` is what to trace."""
 
     def __init__(
-        self, session: Session, model: tuple[str, FilePath] | Fitted, out: FilePath | None
+        self,
+        session: Session,
+        model: tuple[str, FilePath] | Fitted,
+        out: FilePath | None,
+        weights: str = "send",
     ) -> None:
+        self._weights = weights
+        self._file = None if isinstance(model, Fitted) else (model[0], session.key(model[1]))
+        if weights != "send" and not (self._file and self._file[1].lower().endswith(".onnx")):
+            raise ArgumentError(
+                f"Only an .onnx file has weights to {weights}. A {CARD_SUFFIX} model is in shares "
+                "already. Leave out `--weights`."
+            )
         self.session, self.key = session, None if out is None else session.key(out)
         self.model: Learned | Foreign
         if isinstance(model, Fitted):
@@ -93,6 +111,14 @@ class Prediction:
             return theirs | {"file": tk.save(self.key, bundle)}
 
         return session.deliver(shown | {"alive": alive}, finish) | self.model.approvals()
+
+    def revised(self, graph: Graph) -> Graph:
+        """The traced program, made to save the shares of the model's weights, or to load them."""
+        if self._weights == "send" or not self._file:
+            return graph
+        owner, file = self._file
+        split = Split(shares_key(owner, file), [file], [graph])
+        return split.sharing(*graph.roots) if self._weights == "save" else split.loading(graph)
 
     def scores(self, shown: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         arrays = [shown[f"scores {i}"] for i in range(3 + len(self._written["outputs"]))]

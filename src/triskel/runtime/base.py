@@ -41,7 +41,7 @@ class Runtime:
             computation: A function decorated with `computation`, or a program from `load_program`.
             arguments: A value for each parameter, by name.
             progress: Called now and then with the turns that the outermost loops have done, and
-                the turns in all.
+                the turns in all. In a long program, each round outside the loops is a turn too.
         """
         graph, values = bind(computation, arguments)
         self._check_hosts(graph.hosts)

@@ -133,7 +133,11 @@ def _besides(request: Request, found: Disclosures) -> Iterator[str]:
     for source in found.sources:
         if source.kind == "shares":
             yield f"The model {quoted([source.name])} is in shares, and may come from your data."
-    if request.out and (writers := [x for write in found.writes for x in write.placement.hosts]):
+    outs = [write for write in found.writes if write.key == request.out]
+    for write in (write for write in found.writes if write not in outs):
+        players = listed(write.placement.hosts)
+        yield f"{players} keep shares as {quoted([str(write.key)])}, over any of that name."
+    if request.out and (writers := [x for write in outs for x in write.placement.hosts]):
         hosts = list(dict.fromkeys(writers))
         verb = "writes" if len(hosts) == 1 else "each write"
         yield f"{listed(hosts)} {verb} {quoted([request.out])}, over any file of that name."

@@ -204,7 +204,8 @@ def trace(plan: Plan) -> Graph:
         return plan.program()
 
     # A plan whose widths all follow from the codebooks' ranges cannot overflow.
-    return tk.computation(program, guards=not getattr(plan, "exact", False)).trace()
+    graph = tk.computation(program, guards=not getattr(plan, "exact", False)).trace()
+    return plan.revised(graph) if hasattr(plan, "revised") else graph
 
 
 @contextmanager
