@@ -22,7 +22,7 @@ import triskel.moose
 from triskel.cli import app
 
 PINNED = Path(__file__).parents[1] / "tests" / "surface.txt"
-PACKAGES = ("learn", "sql", "stats", "onnx", "init", "rounding", "scaling", "jacobian")
+PACKAGES = ("learn", "sql", "stats", "onnx", "random", "init", "rounding", "scaling", "jacobian")
 #: Classes that users are handed, and never import.
 RETURNED = (
     "triskel.cluster.local.LocalCluster",

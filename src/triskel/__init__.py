@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 # Names are imported when they are first used, so that `import triskel` stays quick. Type checkers
 # read these imports; at run time, the tables below stand in for them.
 if TYPE_CHECKING:
-    from triskel import init, jacobian, learn, onnx, rounding, scaling, sql, stats
+    from triskel import init, jacobian, learn, onnx, random, rounding, scaling, sql, stats
     from triskel.calibration import calibrate
     from triskel.cluster import Cluster, local_cluster
     from triskel.dtypes import (
@@ -171,7 +171,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-_PACKAGES = ("init", "jacobian", "learn", "onnx", "rounding", "scaling", "sql", "stats")
+_PACKAGES = ("init", "jacobian", "learn", "onnx", "random", "rounding", "scaling", "sql", "stats")
 _MODULES = {
     "cluster": "Cluster local_cluster",
     "dtypes": "DType bool_ fixed float32 float64 int32 int64 ring64 uint32 uint64",

@@ -21,7 +21,7 @@ SCORES = {"id": None, "owners": [["clinic", 1]], "outputs": [{"names": ["y"], "l
 #: Ops that the generator adds by rules of their own, or whose results are not repeatable.
 APART = {"argument", "constant", "load", "save", "output", "keep", "kept", "counter", "carry"}
 APART |= {"piece", "total", "buckets"}
-APART |= {"loop", "result", "shuffle", "random_bits", "discrete_laplace", "aes"}
+APART |= {"loop", "result", "shuffle", "random_bits", "uniform", "discrete_laplace", "aes"}
 #: Ops through which data decides a shape or a failure get more than their share.
 LIKELY = ["select", "publish", "reshape", "take", "require", "shape", "cast", "index", "sum", "add"]
 #: The others round on shares, which the reference does not copy.

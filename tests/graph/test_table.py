@@ -36,6 +36,7 @@ POOLS = {
 def trials(op):
     """Nodes of the op on one host's private arrays, each with values for its arguments."""
     row, rng = OPS[op], np.random.default_rng(0)
+    attrs = ATTRS | ({"bits": 18} if op == "uniform" else {})
     for dtype in [dtype for dtype in POOLS if dtype.kind in row.kinds] or [tk.bool_]:
         types = [
             dtype if role == "x" else next(t for t in POOLS if t.kind in role) for role in row.takes
@@ -45,7 +46,7 @@ def trials(op):
             make("argument", (), HOST, HERE, name="x", dtype=t, shape=shape)
             for t, shape in zip(types, shapes, strict=True)
         ]
-        node = make(op, args, HOST, HERE, **{name: ATTRS[name] for name in row.attrs})
+        node = make(op, args, HOST, HERE, **{name: attrs[name] for name in row.attrs})
         for _ in range(40):
             pools = [rng.choice(POOLS[arg.dtype], 2) for arg in args]
             yield node, [rng.choice(pool, x.dims) for pool, x in zip(pools, args, strict=True)]

@@ -22,12 +22,10 @@ from triskel.graph.node import (
     Placement,
     Shape,
 )
-from triskel.graph.ops import INPUTS, OPS, PRODUCTS, SINKS, operands, roles
+from triskel.graph.ops import INPUTS, OPS, PRODUCTS, SINKS, names, operands, roles
 from triskel.graph.rows import NUMBER, Op
 
-_PRIVATE = (
-    INPUTS | SINKS | {"loop"} | {op for op, row in OPS.items() if row.random and not row.takes}
-)
+_PRIVATE = INPUTS | SINKS | {"loop"} | names(lambda row: row.random and not row.secret)
 _CROSSING = ("identity", "shape", "loop", "result")
 
 

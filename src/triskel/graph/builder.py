@@ -20,6 +20,7 @@ _SMALL = 4096
 _COMPARED = 2**20
 #: Two of these are never the same node, however alike they look.
 _UNIQUE = (SINKS | names(lambda row: row.kind is Kind.LOOP) | {"clock"}) - {"result"}
+_UNIQUE |= names(lambda row: row.random and "draw" not in row.attrs)
 
 
 class Builder:

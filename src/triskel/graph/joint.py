@@ -18,6 +18,12 @@ def random_bits(shape: tuple[int, ...], draw: int) -> np.ndarray:
     return np.unpackbits(noise, count=size).reshape(shape)
 
 
+def uniform(*_: np.ndarray, shape: tuple[int, ...], bits: int) -> np.ndarray:
+    bits = min(max(bits, 0), 53)
+    words = np.frombuffer(secrets.token_bytes(8 * math.prod(shape)), np.uint64)
+    return np.ldexp(words % np.uint64(2**bits), -bits).reshape(shape)
+
+
 def match(*tags: np.ndarray) -> np.ndarray:
     """Where the tags that all lists have stand in each: (lists, shortest length), padded with -1.
 

@@ -21,7 +21,7 @@ from triskel.graph import buckets, clear, failures, joint, noise, rows, shapes
 from triskel.graph import intervals as iv
 from triskel.graph.clear import itself, special
 from triskel.graph.failures import safe
-from triskel.graph.node import MAX_NODES, Node
+from triskel.graph.node import MAX_NESTING, MAX_NODES, Node
 from triskel.graph.rows import ALL, ANY, BOOL, INTEGER, NEVER, REAL, STRING, TENSOR, Op
 
 INPUT, SINK, PASS, LOOP, EACH, REDUCE, MOVE, ARRAY = rows.Kind
@@ -235,6 +235,11 @@ OPS: dict[str, Op] = {
     "random_bits": Op(ARRAY, joint.random_bits, ALL, iv.ANY_BITS, safe, RANDOM,
         takes=(), attrs={"shape": tuple, "draw": int}, dtype=dtypes.bool_, shape=shapes.declared,
         secret=NEVER),
+    # Multiples of 2^-bits below 1, from there too. Its arguments are the counters of the loops
+    # around it, so that it draws on each turn. With no `draw`, no two such nodes are ever one.
+    "uniform": Op(ARRAY, joint.uniform, ALL, iv.between(0, 1), safe, RANDOM,
+        takes=(INTEGER,), arity=range(MAX_NESTING + 1), attrs={"shape": tuple, "bits": int},
+        dtype=dtypes.float64, shape=lambda *_, shape, bits: shape, secret=NEVER),
     # Integers of noise that only this host knows. `scale` spells a float.
     "discrete_laplace": Op(ARRAY, noise.discrete_laplace, ALL, iv.ANY_BITS, safe, RANDOM,
         takes=(), attrs={"shape": tuple, "scale": str, "draw": int}, dtype=dtypes.int64,

@@ -1,6 +1,7 @@
 """Loops that are one node, however long they run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -21,6 +22,18 @@ Body = Callable[[Node, list[Node]], tuple[Sequence[Node], Sequence[Node]]]
 
 #: The number of turns of each loop that is being traced, from the outermost in.
 turns: ContextVar[tuple[int | None, ...]] = ContextVar("turns", default=())
+#: Their counters, and those of the loops in JAX code.
+counters: ContextVar[tuple[Node, ...]] = ContextVar("counters", default=())
+
+
+@contextmanager
+def inside(counter: Node) -> Iterator[None]:
+    """Trace the body of this counter's loop."""
+    token = counters.set((*counters.get(), counter))
+    try:
+        yield
+    finally:
+        counters.reset(token)
 
 
 class _Start(NamedTuple):
@@ -47,13 +60,14 @@ def build_loop(
     site = Site(placement, origin)
     starts = [_Start(x, None if x.public else x.placement) for x in initial]
     token = turns.set((*turns.get(), steps))
-    depth = len(turns.get())
+    depth = len(counters.get()) + 1
     try:
         # A pass changes at least one carry, and a carry changes only a few times.
         for _ in range(4 * len(starts) + 1):
             counter = build.make("counter", (), placement, origin, depth=depth)
             carries = [_carry(site, counter, start) for start in starts]
-            following, stacked = body(counter, list(carries))
+            with inside(counter):
+                following, stacked = body(counter, list(carries))
             settled = [_settle(site, *pair) for pair in zip(starts, following, strict=True)]
             if settled == starts:
                 break

@@ -94,8 +94,9 @@ class Recording:
     graph: Graph
     arguments: Mapping[str, Any]
     storages: Mapping[str, Storage]
-    #: The inputs, and the hosts' random bits.
     given: dict[Node, Any] = field(default_factory=dict)
+    #: The hosts' random numbers, by node and turn.
+    drawn: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
 
 class RepeatableRun(OverflowTracker):
@@ -122,9 +123,10 @@ class RepeatableRun(OverflowTracker):
         return Cell(*(None if part is None else part[order] for part in args[0]))
 
     def _ideal(self, node: Node, values: list[Any]) -> Any:
-        if not OPS[node.op].random or values:
+        if not OPS[node.op].random or OPS[node.op].secret:
             return super()._ideal(node, values)
-        return self.recording.given.setdefault(node, super()._ideal(node, values))
+        turn = node, *map(int, values)
+        return self.recording.drawn.setdefault(turn, super()._ideal(node, values))
 
     def _input(self, node: Node) -> Any:
         if node not in self.recording.given:

@@ -49,6 +49,14 @@ def test_training_on_shares_matches_floats(example, name):
     assert abs(shares - floats) < gain / 20
 
 
+def test_dp_sgd_learns_and_its_noise_differs_from_run_to_run(example):
+    runtime = tk.LocalRuntime(storage=dict.fromkeys(["clinic", "lab"], ROOT / "examples"))
+    first, second = (runtime.evaluate_computation(example("dp_sgd").dp_sgd) for _ in range(2))
+    assert min(first["held-out accuracy"], second["held-out accuracy"]) > 0.85
+    # Thirty steps each add noise of deviation 2 * 8 / 455, and the gradients pull a little back.
+    assert 0.08 < np.std(first["weights"] - second["weights"]) < 0.5
+
+
 def test_the_mlp_sends_at_most_six_and_a_half_megabytes_a_step(example):
     mlp = example("mlp_32_bit")
     training = mlp.private(mlp.start([784, 128, 128, 10], seed=0))

@@ -16,6 +16,7 @@ from triskel.graph.ops import OPS, REAL, TENSOR, operands
 from triskel.importers.jaxpr import values
 from triskel.importers.jaxpr.interpreter import Interpreter
 from triskel.importers.jaxpr.tracing import Operand, is_array, traced
+from triskel.language.draws import in_jax
 from triskel.language.emit import Site, Where
 from triskel.language.expression import Expression
 from triskel.rewrite.needs import moment_type, moments
@@ -73,12 +74,15 @@ class _Call:
 
     def _on_arrays(self, *arrays: Any) -> list[Any]:
         args, kwargs = _replaced(self._arguments, _is_traced, arrays)
+        token = in_jax.set(True)
         try:
             self._returned = self._fn(*args, **kwargs)
         except (TypeError, TraceError) as error:
             if not _came_from_an_expression(error):
                 raise
             raise self._site.refuse(_NOT_GIVEN) from None
+        finally:
+            in_jax.reset(token)
         leaves = jax.tree.leaves(self._returned)
         if any(isinstance(leaf, Expression) for leaf in leaves):
             raise self._site.refuse(_NOT_GIVEN)
@@ -90,7 +94,6 @@ class _Call:
         arrays = [self._operand(x) for x in self._given]
         b = Interpreter(site.placement, _real_type(site, nodes, dtype), site.origin)
         b.max_turns = max_turns
-        b.depth = max((c.attrs["depth"] for node in nodes for c in node.scope), default=0)
         with traced(self._on_arrays, arrays, site.origin) as program:
             args = [
                 self._entered(b, x._node, aval.dtype)
@@ -99,6 +102,7 @@ class _Call:
                 for x, aval in zip(self._given, program.in_avals, strict=True)
             ]
             results = [values.accepted(x) for x in b.run(program, args)]
+        b.noise.warn()
         given = [x for x in args if isinstance(x, Node)]
         results = _after_encoding(b, given, results)
         if fine := moment_type(b.real):

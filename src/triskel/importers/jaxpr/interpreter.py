@@ -1,6 +1,7 @@
 """Walking a jaxpr, equation by equation."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from triskel.importers.jaxpr import values
 from triskel.importers.jaxpr.algebra import Algebra
 from triskel.importers.jaxpr.arrays import Unsupported
 from triskel.importers.jaxpr.lines import origin_of
+from triskel.importers.jaxpr.noise import PublicNoise
 from triskel.importers.jaxpr.values import Held, Refused
 
 
@@ -83,10 +85,12 @@ _ADVICE = {
 class Interpreter(Algebra):
     """Turns jaxprs into nodes."""
 
-    #: How many loops surround the equation at hand.
-    depth = 0
     #: For how many turns a loop runs if it stops on a private value.
     max_turns: int | None = None
+
+    @cached_property
+    def noise(self) -> PublicNoise:
+        return PublicNoise()
 
     def run(self, program: Jaxpr | ClosedJaxpr, args: Sequence[Held]) -> list[Held]:
         jaxpr, consts = _opened(program)
@@ -101,7 +105,10 @@ class Interpreter(Algebra):
 
         for eqn in jaxpr.eqns:
             self.origin = origin_of(eqn, outer)
-            results = self._equation(eqn, [read(var) for var in eqn.invars])
+            name, where, given = eqn.primitive.name, self.origin, [*map(read, eqn.invars)]
+            results = self._equation(eqn, given)
+            if not (name in RULES and RULES[name].calls):
+                self.noise.see(name, given, results, where)
             scope.update(zip(eqn.outvars, results, strict=True))
         self.origin = outer
         return [read(var) for var in jaxpr.outvars]

@@ -17,6 +17,7 @@ from triskel.importers.jaxpr.interpreter import Equation, Interpreter, rule
 from triskel.importers.jaxpr.rules.elementwise import ELEMENTWISE, choose
 from triskel.importers.jaxpr.values import Held, Refused, accepted
 from triskel.language.emit import Site
+from triskel.language.loops import counters, inside
 from triskel.rewrite.curves import PROBES
 
 _CALLED = {
@@ -114,16 +115,13 @@ def _loop(
     """
     kinds = [(x.public, x.dtype) for x in first]
     while True:
-        counter = b.make("counter", depth=b.depth + 1)
+        counter = b.make("counter", depth=len(counters.get()) + 1)
         carries = [
             b.make("carry", counter, b.cast(b.full(x, shape), dtype), public=public)
             for x, (public, dtype), shape in zip(first, kinds, shapes, strict=True)
         ]
-        b.depth += 1
-        try:
+        with inside(counter):
             following, stacked = body(counter, carries)
-        finally:
-            b.depth -= 1
         found = [
             (False, x.dtype) if public and not x.public else (public, dtype)
             for (public, dtype), x in zip(kinds, following, strict=True)

@@ -23,7 +23,7 @@ def _refuse_secrets(*nodes: Node) -> None:
     if any(node.secret for node in nodes):
         raise Unsupported(
             "needs a public key: a constant, perhaps folded with a step's number. For noise that "
-            "must stay secret, let each host draw some and pass it in."
+            "must stay secret, use `tk.random`."
         )
 
 
