@@ -93,3 +93,29 @@ def test_fan_in_overrides_the_layout():
 def test_bad_arguments(call, message):
     with pytest.raises(ArgumentError, match=message):
         call()
+
+
+WARM_UP = optax.warmup_cosine_decay_schedule(0.0, 0.4, 2, 6)
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "lr", "settings", "peak"),
+    [
+        (U.AdamW, WARM_UP, {}, {}),
+        (U.AdamW, WARM_UP, {"weight_decay": 0.05, "peak_lr": 0.4}, {}),
+        (U.AdamW, SCHEDULE, {"weight_decay": 0.05}, {"peak_lr": 0.4}),
+        (U.Adam, WARM_UP, {"weight_decay": 0.05, "independent_weight_decay": False}, {}),
+        (U.SGD, 0.1, {"weight_decay": 0.05, "momentum": 0.9}, {}),
+        (U.SGD, WARM_UP, {}, {}),
+    ],
+)
+def test_injected_hyperparameters_change_nothing(optimiser, lr, settings, peak):
+    injected = optax.inject_hyperparams(optimiser)("weight", lr, **settings)
+    plain = optimiser("weight", lr, **settings, **peak)
+    found = train(injected, WEIGHT, GRADS)
+    np.testing.assert_allclose(found, train(plain, WEIGHT, GRADS), atol=1e-5, equal_nan=False)
+
+
+def test_an_injected_warm_up_with_weight_decay_needs_its_peak_too():
+    with pytest.raises(ArgumentError, match="peak_lr"):
+        optax.inject_hyperparams(U.AdamW)("weight", WARM_UP, weight_decay=0.1).init(WEIGHT)

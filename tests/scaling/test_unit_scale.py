@@ -1,5 +1,8 @@
 """A converted model must equal the same model written with the library's ops."""
 
+import functools
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,7 +55,7 @@ def test_language_model():
 
         x = U.residual_apply(mlp, U.embedding(ids, p["table"]), 1)
         x = U.residual_apply(lambda x: U.softmax(U.silu(U.linear(x, p["mix"].T)), -1), x, 0.5**0.5)
-        return U.cross_entropy(U.linear(x, p["out"].T, constraint=None), ids)
+        return U.cross_entropy(U.linear_readout(x, p["out"].T), ids)
 
     shapes = {"table": (7, 4), "gain": (4,), "up": (4, 9), "bias": (9,), "down": (9, 4)}
     shapes |= {"mix": (4, 4), "out": (4, 7), "unused": (2,)}
@@ -97,6 +100,45 @@ def test_a_branch_used_twice_keeps_true_gradients():
     scaled, _, _ = convert(plain, w, x)
     # The product is the only one, and square, so its constraint makes no difference.
     assert_same(lambda x: scaled(w, x), true, x)
+
+
+@pytest.mark.parametrize("activation", [jax.nn.relu, jnp.tanh, lambda x: jnp.maximum(x, x / 8)])
+def test_a_perceptron_has_gradients_near_1_with_vmap_inside_or_outside(activation):
+    model = eqx.nn.MLP(32, 10, 64, 2, activation, key=jax.random.key(0))
+    x, labels = normal(256, 32), RNG.integers(10, size=256)
+
+    def one(model, x, label):
+        return optax.softmax_cross_entropy_with_integer_labels(model(x), label)
+
+    def batch(model, x, labels, one=one):
+        return jax.vmap(one, (None, 0, 0))(model, x, labels).sum()
+
+    inside, params, tags = U.unit_scale(batch, model, x, labels)
+    single, *_ = U.unit_scale(one, model, x[0], labels[0])
+    assert [layer.weight.mup_type for layer in tags.layers] == ["weight", "weight", "output"]
+    for loss in inside, functools.partial(batch, one=single):
+        grads = eqx.filter_jit(eqx.filter_grad(loss))(params, x, labels)
+        assert all(0.7 < layer.weight.std() < 1.4 for layer in grads.layers)
+
+
+def test_a_factor_or_a_norm_between_layers_is_no_activation():
+    def layers(between):
+        return lambda p, x: between(x @ p[0]) @ p[1]
+
+    params, x = [normal(16, 16), normal(16, 4)], normal(8, 16)
+    for between in (lambda y: y / 4, lambda y: y / jnp.sqrt(jnp.sum(y * y, 1, keepdims=True))):
+        scaled, *_ = U.unit_scale(layers(between), params, x)
+        want = between(x @ params[0] / 4) @ params[1] / 16
+        np.testing.assert_allclose(scaled(params, x), want, rtol=1e-4, atol=1e-6)
+
+
+def test_a_float16_sum_may_pass_the_range_that_its_result_fits():
+    x, w = jnp.full((4, 1024), 16, "float16"), jnp.full((2, 1024), 8, "float16")
+    converted = U.unit_scale(lambda w, x: x @ w.T, w, x)[0]
+    for product in (lambda w, x: U.linear(x, w), lambda w, x: U.matmul(x, w.T, None), converted):
+        y, pull = jax.vjp(product, w, x)
+        grad = pull(jnp.full_like(y, 2000))[0]
+        assert y.dtype == grad.dtype == "float16" and (y == 4096).all() and (grad == 64000).all()
 
 
 def test_refuses_what_it_cannot_convert():

@@ -7,7 +7,7 @@ parameter's rate depends on its role and size, so that one base rate suits every
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,18 @@ class Tag:
         for name in ("mup_scaling_depth", "fan_in"):
             if getattr(self, name) is not None:
                 check.integer(name, getattr(self, name))
+
+
+class _Peak(NamedTuple):
+    """The highest base rate so far."""
+
+    lr: jax.Array
+
+
+def _hyper(name: str, value: Any, high: float = math.inf) -> Factor:
+    """A setting from 0 up, which `optax.inject_hyperparams` may give as a traced array."""
+    traced = isinstance(value, jax.core.Tracer)
+    return factor(name, value) if traced else check.number(name, value, 0, high)
 
 
 def _is_masked(node: Any) -> bool:
@@ -134,7 +146,7 @@ class _Rates:
     ) -> optax.GradientTransformation:
         """Add the weight decay to updates that `step` will go on to multiply."""
         decay = factor("weight_decay", weight_decay, low=0)
-        if isinstance(decay, float) and decay == 0:
+        if not isinstance(weight_decay, jax.Array) and decay == 0:
             return optax.identity()
         if not independent:
             return optax.add_decayed_weights(decay)
@@ -143,21 +155,40 @@ class _Rates:
                 "independent weight decay with a schedule needs peak_lr, the schedule's highest "
                 "rate: pass it, or independent_weight_decay=False"
             )
-        peak = factor("lr", self.lr) if peak_lr is None else check.positive("peak_lr", peak_lr)
-        if isinstance(peak, float):
-            check.positive("lr, with independent weight decay,", peak)
+        peak = factor("lr", self.lr) if peak_lr is None else _hyper("peak_lr", peak_lr)
+        if peak_lr is not None and isinstance(peak, float):
+            check.positive("peak_lr", peak)
+        # `optax.inject_hyperparams` gives each step's rate as an array, and hides its schedule.
+        hidden = peak_lr is None and isinstance(self.lr, jax.Array)
 
-        def add_decay(updates: Any, params: Any) -> Any:
-            if params is None:
+        def init(_: Any) -> Any:
+            if isinstance(peak, float) and isinstance(decay, float) and decay and not peak:
+                raise ArgumentError(
+                    "lr, with independent weight decay, must be positive: for a schedule that "
+                    "starts at 0, pass its highest rate as peak_lr"
+                )
+            return _Peak(jnp.zeros([], jnp.float32)) if hidden else optax.EmptyState()
+
+        def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+            highest = peak
+            if isinstance(state, _Peak):
+                state = _Peak(highest := jnp.maximum(state.lr, peak).astype(jnp.float32))
+            if params is None and (isinstance(decay, float) and decay):
                 raise ArgumentError("weight decay needs params: call update(grads, state, params)")
+            if params is None:
+                return updates, state
+            # At a rate of 0 the step is 0, whatever is added here.
+            rates = self.at(highest + (highest == 0), params)
             return jax.tree.map(
                 lambda g, x, rate: (widen(g) + widen(x) * (decay / rate)).astype(g.dtype),
                 updates,
                 params,
-                self.at(peak, params),
-            )
+                rates,
+            ), state
 
-        return optax.stateless(add_decay)
+        if not hidden:
+            init(None)
+        return optax.GradientTransformation(init, update)
 
 
 def scale_by_umup(
@@ -182,7 +213,7 @@ def _adam_direction(betas: tuple[float, float], eps: float) -> optax.GradientTra
     b1, b2 = (check.number("betas", beta, 0, 1) for beta in betas)
     if 1 in (b1, b2):
         raise ArgumentError(f"betas must be below 1, not {betas!r}")
-    return optax.scale_by_adam(b1, b2, check.number("eps", eps, 0))
+    return optax.scale_by_adam(b1, b2, _hyper("eps", eps))
 
 
 def _adam(name: str, decoupled: bool, doc: str) -> Callable[..., optax.GradientTransformation]:
@@ -240,9 +271,11 @@ def SGD(
     `readout_constraint` is that of the model's `linear_readout`: None or "to_output_scale".
     """
     rates = _Rates(tags, lr, readout_constraint, allow_non_unit_scaling_params)
-    momentum = check.number("momentum", momentum, 0, 1)
+    checked = _hyper("momentum", momentum, 1)
+    # An injected momentum may be 0 at one step and not at the next, and the state keeps its form.
+    keeps_trace = isinstance(momentum, jax.Array) or checked
     return optax.chain(
         rates.decay(weight_decay, independent_weight_decay, peak_lr),
-        optax.trace(momentum, nesterov) if momentum else optax.identity(),
+        optax.trace(checked, nesterov) if keeps_trace else optax.identity(),
         rates.step(),
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 from jax.extend import core
 
 from triskel.errors import ArgumentError
@@ -14,10 +15,11 @@ from triskel.scaling import _checks as check
 from triskel.scaling import _jaxprs as jaxprs
 from triskel.scaling._activations import gate_scales, softmax_scales
 from triskel.scaling._dataflow import Dataflow, shaped
+from triskel.scaling._elementwise import size_on_normals
 from triskel.scaling._losses import MSE_GRAD_SCALE, cross_entropy_grad_scale
 from triskel.scaling._optim import Tag
 from triskel.scaling._residual import residual_weights, transformer_residual_scaling_rule
-from triskel.scaling._scale import inverse_power, rescale, settle
+from triskel.scaling._scale import inverse_power, rescale, settle, with_range
 
 _GATES = (jax.nn.gelu, functools.partial(jax.nn.gelu, approximate=False), jax.nn.silu)
 _PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -69,6 +71,9 @@ class _Plan:
                 )
             elif not self.activation(i, eqn) and eqn.primitive.name in rules:
                 rules[eqn.primitive.name](i, eqn)
+        for i in self.products:
+            for operand in jaxpr.eqns[i].invars:
+                self.hidden_activation(self.flow.origin(operand))
         for index, residual in enumerate(self.residuals):
             self.residual(*residual, tau=residual_scaling(index, len(self.residuals)))
         if len(jaxpr.outvars) == 1:
@@ -85,8 +90,6 @@ class _Plan:
 
     def product(self, i: int, eqn: core.JaxprEqn) -> None:
         inner, *grad_terms = _term_counts(eqn)
-        scale = self.layers[i] = inverse_power(inner)
-        self.place(i, _RESULT, fwd=scale)
         # If every gradient passes through this product, a factor on them all needs no constraint.
         history = self.flow.history(eqn.outvars[0])
         weights = [self.parameter(x) for x in eqn.invars]
@@ -95,11 +98,16 @@ class _Plan:
             and self.products <= history
             and not self.flow.escapes(history - {i}, history)
         )
+        # As in `linear_readout`: the last layer of several divides by its inputs, not their root.
+        readout = free and bool(self.layers)
+        scale = self.layers[i] = inverse_power(inner, 1.0 if readout else 0.5)
+        self.place(i, _RESULT, fwd=scale)
         for position, (weight, terms) in enumerate(zip(weights, grad_terms, strict=True)):
             own_scale = free or weight is not None
             self.place(i, position, bwd=inverse_power(terms) if own_scale else scale)
             if weight is not None:
-                self.tags.setdefault(weight, Tag("weight", fan_in=max(int(inner), 1)))
+                tag = Tag("output") if readout else Tag("weight", fan_in=max(int(inner), 1))
+                self.tags.setdefault(weight, tag)
 
     def lookup(self, i: int, eqn: core.JaxprEqn) -> None:
         table = self.parameter(eqn.invars[0])
@@ -156,6 +164,21 @@ class _Plan:
                 return True
         return False
 
+    def hidden_activation(self, result: Any) -> None:
+        """Scale any other function that takes each element of a layer's output to a product."""
+        last = self.flow.maker(result)
+        if last is None or last in self.layers or (last, _RESULT) in self.factors:
+            return
+        layer = max(self.flow.history(result) & self.layers.keys(), default=None)
+        if layer is None:
+            return
+        source = self.flow.eqns[layer].outvars[0]
+        steps = [
+            self.flow.eqns[i] for i in sorted(self.flow.after(source, self.flow.history(result)))
+        ]
+        if (size := size_on_normals(steps, source)) is not None:
+            self.place(last, _RESULT, 1 / size, 1 / size)
+
     def residual(self, i: int, skip_position: int, branch: set[int], tau: float) -> None:
         weight, skip_weight = residual_weights(tau)
         self.place(i, skip_position, skip_weight, skip_weight)
@@ -178,7 +201,8 @@ class _Plan:
         count, total = 1.0, flow.origin(output, also=["neg"])
         if (mean := flow.made_by(total, "div")) and isinstance(mean.invars[1], core.Literal):
             count, total = float(mean.invars[1].val), flow.origin(mean.invars[0], also=["neg"])
-        if (summed := flow.made_by(total, "reduce_sum")) is None:
+        # One example's cross-entropy is a difference, with no sum over a batch.
+        if (summed := flow.made_by(total, "reduce_sum", "sub")) is None:
             return
         power = flow.made_by(summed.invars[0], "square", "integer_pow")
         if power is not None and power.params.get("y", 2) == 2:
@@ -209,10 +233,31 @@ class _Plan:
 
         def rule(eqn: core.JaxprEqn, operands: list[Any]) -> list[Any]:
             i = positions[id(eqn)]
-            results = jaxprs.bind(eqn, [scaled(i, *operand) for operand in enumerate(operands)])
-            return [scaled(i, _RESULT, result) for result in results]
+            wide, narrow = with_range(operands) if i in self.products else (operands, None)
+            if narrow and wide is not operands:
+                eqn = eqn.replace(params={**eqn.params, "preferred_element_type": None})
+            results = jaxprs.bind(eqn, [scaled(i, *operand) for operand in enumerate(wide)])
+            results = [scaled(i, _RESULT, result) for result in results]
+            return [
+                y.astype(x.aval.dtype) if narrow else y
+                for x, y in zip(eqn.outvars, results, strict=True)
+            ]
 
         return jaxprs.run(jaxpr, inputs, rule)
+
+
+@custom_vmap
+def _lanes(weights: Any, others: Any) -> jax.Array:
+    """In how many lanes of `vmap` the same weights meet other inputs."""
+    return jnp.ones((), jnp.float32)
+
+
+@_lanes.def_vmap
+def _count_lanes(size: int, batched: Any, *args: Any) -> tuple[jax.Array, bool]:
+    first = jax.tree.map(
+        lambda x, mapped: jnp.zeros(x.shape[1:], x.dtype) if mapped else x, args, tuple(batched)
+    )
+    return _lanes(*first) * (1 if any(batched[0]) else max(size, 1)), False
 
 
 def _restart(value: Any, tag: Tag | None) -> Any:
@@ -239,7 +284,8 @@ def unit_scale(
     None for a parameter whose role was not found.
 
     It finds matrix products, convolutions, embeddings, biases, gains, residual sums, `jax.nn`'s
-    gelu, silu and softmax, and a final cross-entropy or squared error. Other ops stay unscaled, so
+    gelu, silu and softmax, any other activation between two layers, the readout, and a final
+    cross-entropy or squared error. Other ops stay unscaled, so
     check the result with `analyse_module`. `residual_scaling(index, count)` gives each residual
     sum its tau; the default is `transformer_residual_scaling_rule()`.
     """
@@ -255,7 +301,14 @@ def unit_scale(
 
     def scaled(params: Any, *args: Any, **kwargs: Any) -> Any:
         program, flat, plan = prepare(params, args, kwargs)
-        return program.output.unflatten(plan.run(flat, program.inputs))
+        weights, others = (
+            program.inputs[: len(plan.parameters)],
+            program.inputs[len(plan.parameters) :],
+        )
+        # Under `vmap`, a shared weight's gradient is a sum over the lanes too.
+        share = settle(jax.lax.rsqrt(_lanes(*jax.lax.stop_gradient((weights, others)))))
+        weights = [rescale(jnp.asarray(x), bwd=share) if check.is_float(x) else x for x in weights]
+        return program.output.unflatten(plan.run(flat, [*weights, *others]))
 
     *_, plan = prepare(params, args, kwargs)
     leaves, structure = jax.tree.flatten(params)
