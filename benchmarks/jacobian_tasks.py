@@ -131,6 +131,19 @@ def black_scholes(spot, strike, rate, sigma, time):
     return jnp.exp(-rate * time) * (forward * phi(d1) - strike * phi(d2))
 
 
+def lorenz_step(state, h=0.01):
+    """One Runge-Kutta step of the Lorenz system, on a vector."""
+
+    def slope(u):
+        x, y, z = u[0], u[1], u[2]
+        return jnp.array([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
+
+    k1 = slope(state)
+    k2 = slope(state + h / 2 * k1)
+    k3 = slope(state + h / 2 * k2)
+    return state + h / 6 * (k1 + 2 * k2 + 2 * k3 + slope(state + h * k3))
+
+
 class Task(NamedTuple):
     """A function, and a point well inside its domain."""
 

@@ -44,7 +44,9 @@ def jacve(
     @functools.wraps(fun, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call = _Call(fun, numbers, args, kwargs, has_aux=False, like_jax=False)
-        result = accumulate(call, call.inputs, call.others, checked, count_ops)
+        result = accumulate(
+            call, call.inputs, call.others, checked, count_ops, sparse_representation
+        )
         rows = call.rows(result, sparse_representation, unwrap=len(numbers) == 1)
         tree, several = call.out_tree, len(args) + len(kwargs) > 1
         if tree == jax.tree.structure(0):

@@ -213,7 +213,7 @@ _ELEMENTWISE = (
     *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
 )
 
-_RULES: dict[str, EdgeRule] = {
+_BY_ELEMENT: dict[str, EdgeRule] = {
     "add": lambda site, i: site.diagonal(i, 1.0),
     "add_any": lambda site, i: site.diagonal(i, 1.0),
     "sub": lambda site, i: site.diagonal(i, -1.0 if i else 1.0),
@@ -236,6 +236,12 @@ _RULES: dict[str, EdgeRule] = {
     "atan2": _atan2,
     **dict.fromkeys(_ELEMENTWISE, _elementwise_by_jax),
     "select_n": _select_n,
+}
+#: The steps that take each element of their operands to one of their result.
+ONE_FOR_ONE = {*_BY_ELEMENT, "convert_element_type", "copy", "lt", "le", "gt", "ge", "eq", "ne"}
+
+_RULES: dict[str, EdgeRule] = {
+    **_BY_ELEMENT,
     "reduce_sum": _reduce_sum,
     "reduce_max": _reduce_extreme,
     "reduce_min": _reduce_extreme,
