@@ -165,3 +165,21 @@ def test_a_slice_whose_start_is_not_linear_cannot_wrap_round():
 
     with pytest.raises(tk.ShapeError, match=r"\[-1:1\]"):
         run(nested, x)
+
+
+def test_an_endless_python_loop_is_pointed_to_loop_and_then_refused(monkeypatch):
+    monkeypatch.setattr("triskel.language.length.MANY", 10)
+    monkeypatch.setattr("triskel.language.length.MAX_NODES", 100)
+    host = tk.host_placement("a")
+
+    @tk.computation
+    def endless(x: tk.Argument(host, dtype=tk.float64)):
+        with host:
+            while True:
+                x = x + x
+
+    with (
+        pytest.warns(UserWarning, match="use `loop`"),
+        pytest.raises(tk.TraceError, match=r"test_loops.py:\d+: The program has over 100 ops"),
+    ):
+        endless.trace()

@@ -14,6 +14,7 @@ from triskel.dtypes import DType
 from triskel.errors import DTypeError, RangeError, TraceError
 from triskel.graph import build, clear
 from triskel.graph.node import Node, Origin, Placement, Shape, ancestors
+from triskel.language import length
 from triskel.language.expression import Expression
 from triskel.language.origin import here
 from triskel.language.placements import PlacementExpression, current
@@ -58,6 +59,7 @@ class Site(NamedTuple):
             args = tuple(map(self.pull, args))
         node = build.make(op, args, self.placement, self.origin, **attrs)
         build.check_runnable(node)
+        length.count(node)
         sizes = sum(arg.size for arg in args if arg.value is not None)
         value = build.folded(node, sizes, portable=False) if op not in _KEPT else None
         return node if value is None else self.constant(value, node.dtype)

@@ -14,7 +14,7 @@ from triskel.compiler.proofs import with_guards
 from triskel.display import Grid, to_html
 from triskel.errors import ArgumentTypeError, DTypeError, TraceError, TriskelError
 from triskel.graph.node import Graph, Node, Origin, Placement, Shape
-from triskel.language import default, roles, types, values
+from triskel.language import default, length, roles, types, values
 from triskel.language.calls import entry_point
 from triskel.language.emit import Site
 from triskel.language.encryption import key_shares
@@ -156,7 +156,8 @@ class Computation:
         saves: list[Node] = []
         token = values.saves.set(saves)
         try:
-            graph = Graph(self._roots(self._call(arguments)))
+            with length.counting():
+                graph = Graph(self._roots(self._call(arguments)))
         finally:
             values.saves.reset(token)
         roots = set(graph.roots)
