@@ -19,7 +19,7 @@ from triskel.errors import DTypeError
 from triskel.fixedmath.formats import Untruncated
 from triskel.graph.evaluate import evaluate, repeatable
 from triskel.graph.node import Graph, LoopParts, Node
-from triskel.graph.ops import INPUTS, OPS, SINKS
+from triskel.graph.ops import INPUTS, OPS, RELAYS, SINKS
 from triskel.graph.rows import Kind
 from triskel.plan.loops import Loop
 from triskel.plan.ops import Call
@@ -27,8 +27,6 @@ from triskel.plan.steps import Message, Ring, Script, Step
 from triskel.protocols import transfer
 from triskel.protocols.shares import Share
 
-#: Ops on shares that can neither round nor overflow, which a watcher works out for itself.
-_PLAIN = ("identity", "where", "clock", "kept")
 #: The elements of a saved tree that are shared in one round.
 _BATCH = 1 << 22
 
@@ -197,7 +195,8 @@ class Lowering(Operands):
             raise DTypeError(f"{node.origin}: `{node.op}` of {node.dtype!r}: {error}") from None
         if isinstance(value, Share):
             value = value if value.shape == node.dims else value.broadcast(node.dims)
-            if self._watched and not (node.op in _PLAIN or OPS[node.op].moves):
+            # A watcher works out for itself what can neither round nor overflow.
+            if self._watched and node.op not in RELAYS:
                 for half in (value.c.left, value.e):
                     self.script.probe(half.host, Call(plaintext.watch, node), [half])
         self._secret[node] = value

@@ -6,9 +6,11 @@ overwrites them. Such a value is allowed to overflow.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 
+from triskel.graph.dataflow import backward
 from triskel.graph.node import Graph, LoopParts, Node
 from triskel.graph.ops import NORMALIZERS
 
@@ -24,25 +26,34 @@ def certain(graph: Graph, ends: Collection[Node]) -> set[Node]:
 
 
 def _sweep(graph: Graph, ends: Collection[Node], carries: set[Node]) -> set[Node]:
-    found = set(ends)
-    #: For each node and axis, the positions that users take with all of the other axes.
-    taken: dict[Node, dict[int, list[range | np.ndarray]]] = defaultdict(lambda: defaultdict(list))
-    for node in reversed(graph.nodes):
-        if any(_cover(node.dims[i], parts) for i, parts in taken.pop(node, {}).items()):
-            found.add(node)
-        if node not in found or (node.shape is not None and not node.size):
-            continue
+    """A node's fact is the users that each take a part of it, with None for one that takes all."""
+    found, whole = set(), frozenset[Node | None]([None])
+
+    def transfer(node: Node, users: frozenset[Node | None], _: object) -> list[tuple[Node, Any]]:
+        if None not in users and not _covered(graph, node, users):
+            return []
+        found.add(node)
+        if node.shape is not None and not node.size:
+            return []
         if node.op == "result":
-            found.update(_through_loop(node, carries))
-        elif node.op in ("index", "take", "select"):
-            if _runs(graph, node, node.args[0]) and (part := _part(graph, node)) is not None:
-                if not part:
-                    found.add(node.args[0])
-                elif len(part) == 1:
-                    taken[node.args[0]][part[0][0]].append(part[0][1])
-        else:
-            found.update(arg for arg in _always_read(node) if _runs(graph, node, arg))
+            return [(x, whole) for x in _through_loop(node, carries)]
+        if node.op not in ("index", "take", "select"):
+            return [(x, whole) for x in _always_read(node) if _runs(graph, node, x)]
+        part = _part(graph, node) if _runs(graph, node, node.args[0]) else None
+        if part is None or len(part) > 1:
+            return []
+        return [(node.args[0], frozenset([node]) if part else whole)]
+
+    backward(graph, dict.fromkeys(ends, whole), transfer, frozenset.union)
     return found
+
+
+def _covered(graph: Graph, node: Node, users: Collection[Any]) -> bool:
+    """Whether the parts that they take along some one axis make up all of it."""
+    taken = defaultdict(list)
+    for axis, part in (x for user in users for x in _part(graph, user) or ()):
+        taken[axis].append(part)
+    return any(_cover(node.dims[axis], parts) for axis, parts in taken.items())
 
 
 def _always_read(node: Node) -> tuple[Node, ...]:

@@ -26,7 +26,6 @@ from triskel.graph.ops import INPUTS, OPS, PRODUCTS, SINKS, names, operands, rol
 from triskel.graph.rows import NUMBER, Op
 
 _PRIVATE = INPUTS | SINKS | {"loop"} | names(lambda row: row.random and not row.secret)
-_CROSSING = ("identity", "shape", "loop", "result")
 
 
 def make(
@@ -164,7 +163,7 @@ def _check_crossings(op: str, args: tuple[Node, ...], placement: Placement) -> N
     for arg in args:
         # A string argument becomes a constant before the run.
         free = arg.public or (arg.op == "argument" and arg.dtype == dtypes.string)
-        if not (free or arg.placement == placement or op in _CROSSING):
+        if not (free or arg.placement == placement or OPS[op].crosses):
             raise TraceError(f"An operand of `{op}` is not on {placement.name!r}.")
 
 

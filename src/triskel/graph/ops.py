@@ -91,7 +91,8 @@ OPS: dict[str, Op] = {
     "output": Op(SINK, itself, ALL, iv.SAME, safe, EXACT,
         kinds=ANY, attrs={"name": str, "guards": bool}, implied={"guards": False}),
     # The only op whose operand may lie on another placement: it shares, reveals or sends.
-    "identity": Op(PASS, itself, ALL, iv.SAME, failures.revealing, EXACT, kinds=ANY),
+    "identity": Op(PASS, itself, ALL, iv.SAME, failures.revealing, EXACT,
+        kinds=ANY, crosses=True),
     # A host's value, sent in the clear to every host of the program, and public from then on.
     "publish": Op(PASS, itself, ALL, iv.SAME, safe, EXACT, kinds=TENSOR),
     # The first operand, once all arguments are ready on every host. It notes the time.
@@ -107,7 +108,7 @@ OPS: dict[str, Op] = {
     "total": Op(ARRAY, clear.total, ALL, iv.TOTAL, safe, CLOSE,
         arity=_MANY, shape=lambda x, *_: x.dims[1:]),
     "shape": Op(ARRAY, lambda x: np.array(x.shape, np.int64), ALL, iv.ANY_BITS, safe, EXACT,
-        kinds=TENSOR, dtype=dtypes.int64, shape=lambda x: (len(x.dims),)),
+        kinds=TENSOR, dtype=dtypes.int64, shape=lambda x: (len(x.dims),), crosses=True),
 
     # Loops; `build` has their rules. carry(counter, initial) is a value at the start of a turn.
     # With no `steps`, a loop goes on while its first carry, a public boolean, is true.
@@ -116,8 +117,10 @@ OPS: dict[str, Op] = {
     "carry": Op(LOOP, None, ALL, iv.SAME, safe, EXACT,
         takes=(INTEGER, "x"), kinds=TENSOR, attrs={"public": bool}),
     "loop": _unit(LOOP, None, ALL, iv.ANY_BITS, safe, EXACT,
-        takes=(TENSOR,), arity=_MANY, attrs={"steps": (int, NoneType), "carries": int}),
-    "result": Op(LOOP, None, ALL, iv.SAME, safe, EXACT, takes=({"unit"},), attrs={"index": int}),
+        takes=(TENSOR,), arity=_MANY, attrs={"steps": (int, NoneType), "carries": int},
+        crosses=True),
+    "result": Op(LOOP, None, ALL, iv.SAME, safe, EXACT,
+        takes=({"unit"},), attrs={"index": int}, crosses=True),
 
     # Element by element.
     "cast": Op(EACH, clear.cast, ALL, iv.CAST, failures.casting, EXACT,
@@ -305,6 +308,10 @@ EXTREMES = names(lambda row: row.bounds is iv.EXTREME and row.commutes)
 NORMALIZERS = names(lambda row: row.kind is ARRAY and row.takes == ("x", BOOL))
 #: The moves of one array that NumPy does without a copy.
 VIEWS = names(lambda row: row.moves and len(row.takes) == 1 and not row.arity)
+#: The ops that only hand on, or choose among, elements that are in their type already.
+RELAYS = STAGING - {"total"} | names(
+    lambda row: row.kind in (PASS, MOVE) or (row.elementwise and row.bounds is iv.SAME)
+)
 #: The non-linear functions of one number.
 CURVES = names(lambda row: row.elementwise and row.kinds == REAL and row.rounds) - {"div"}
 

@@ -97,6 +97,8 @@ class Op:
     known: tuple[int, ...] = ()
     #: For a function of one real number, its docstring. The language then has it under its name.
     doc: str = ""
+    #: Whether its arguments may lie on another placement.
+    crosses: bool = False
     #: Whether its two operands may change places.
     commutes: bool = False
     #: For each attribute that the op gained after its release, the value that keeps its first
