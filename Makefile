@@ -3,9 +3,12 @@ BIN := .venv/bin
 # The tests start many processes, and each would compile all that it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test pytest checks docs
+.PHONY: example example-training test pytest checks docs
 
 example: .venv/installed
+	$(BIN)/python examples/study.py
+
+example-training: .venv/installed
 	$(BIN)/triskel run examples/joint_diagnosis.py
 
 test: .venv/installed-dev
@@ -65,7 +68,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.[example]'
 	touch $@
 
 # uv is minutes faster, but does not read pip's settings, such as a private mirror.

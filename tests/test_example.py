@@ -1,4 +1,4 @@
-"""The main job, as `make example` runs it."""
+"""The two main examples, as `make example` and `make example-training` run them."""
 
 import re
 import subprocess
@@ -33,3 +33,12 @@ def test_the_joint_model_is_as_good_as_one_trained_in_the_clear(tmp_path):
     assert abs(round(accuracy * len(right)) - right.sum()) <= 1 and accuracy > 0.95
     assert re.search(r"[\d.]+ s, [\d.]+ MB sent, [\d,]+ rounds", done.stdout)
     np.testing.assert_allclose(np.load(tmp_path / "weights.npy"), weights, atol=1e-3)
+
+
+def test_the_study_gives_the_pooled_answers(tmp_path):
+    command = [sys.executable, EXAMPLE.with_name("study.py")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert len(re.findall(r"(?m)^\d\. ", done.stdout)) == 4
+    assert float(re.search(r"largest difference is (\S+)\.", done.stdout)[1]) < 1e-6
+    assert (tmp_path / "survival.png").read_bytes().startswith(b"\x89PNG")
