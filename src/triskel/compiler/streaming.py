@@ -51,10 +51,10 @@ def _is_saved(node: Node) -> bool:
     return node.op == "load" and node.secret
 
 
-def _is_large(node: Node) -> bool:
+def _is_large(node: Node, shards: int = 1) -> bool:
     if node.public or not node.shape or _is_saved(node):
         return False
-    return node.size * (2 if node.secret and node.dtype.ring > 64 else 1) > LARGE
+    return node.size * (2 if node.secret and node.dtype.ring > 64 else 1) > LARGE * shards
 
 
 class Streaming:
@@ -134,6 +134,9 @@ class Streaming:
             sources = [(x, axis) for x, axis in self.edges(node) if axis is not None]
             if not reading.args and node.op == "index":
                 wanted = node.args[0] in free
+            elif node.secret and self._fits_shards(node):
+                # Pieces of an array that lies with the shards would all go by way of the worker.
+                wanted = not all(x.secret and not self.flows(x, axis) for x, axis in sources)
             elif node.secret or node.public:
                 wanted = True
             else:  # What a host holds whole anyway stays so, unless it grows.
@@ -146,6 +149,9 @@ class Streaming:
             plain = reading.args and not (node.secret or node.scope or failure(node))
             if plain and all(x in free or not self.flows(x, axis) for x, axis in sources):
                 free.add(node)
+
+    def _fits_shards(self, node: Node) -> bool:
+        return self._shards > 1 and not any(_is_large(x, self._shards) for x in (node, *node.args))
 
     def _prune(self) -> None:
         """Leave whole what gains nothing from pieces, and a product that awaits a whole user."""
