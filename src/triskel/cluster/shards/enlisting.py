@@ -92,8 +92,13 @@ class Enlisting(Mesh):
             for file, line, size, rounds, *node in message.get("lines", list):
                 before = lines.get((file, line, *node), (0, 0))
                 lines[file, line, *node] = before[0] + size, max(before[1], rounds)
-            used = message.get("seconds", float), message.get("peak_mib", int)
-            log.info("Run %s: %s took %.1f s of CPU and %d MiB", self._run, message.sender, *used)
+            log.info(
+                "Run %s: %s took %.1f s of CPU, after %.1f s to start, and %d MiB",
+                self._run,
+                message.sender,
+                *(message.get(name, float) for name in ("seconds", "start")),
+                message.get("peak_mib", int),
+            )
         outcome.lines = [(*at[:2], *cost, *at[2:]) for at, cost in lines.items()]
 
     def _close(self, linger: float) -> None:

@@ -108,7 +108,7 @@ class _Run(Mesh):
         super().attach(channel, hello)
 
     def serve(self) -> None:
-        linger = self._limits.timeout
+        began, linger = time.process_time(), self._limits.timeout
         try:
             self._link()
             (program,) = self._heard("program", [self._worker])
@@ -119,7 +119,8 @@ class _Run(Mesh):
                 "costs",
                 lines=outcome.lines,
                 bytes_to=self._driver.meter.bytes_to,
-                seconds=time.process_time(),
+                seconds=time.process_time() - began,
+                start=began,
                 peak_mib=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
             )
             self._settle()
