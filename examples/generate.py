@@ -129,8 +129,8 @@ def in_floats(folder, prompt):
 
 
 def main(text=TEXT):
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    ids = tokenizer.compile().encode(text).ids
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+    ids = tokenizer.encode(text).ids
     if not 0 < len(ids) <= PROMPT:
         sys.exit(f"The prompt has {len(ids)} tokens. Give 1 to {PROMPT}, or raise PROMPT.")
     padding = PROMPT - len(ids)

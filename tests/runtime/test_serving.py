@@ -1,5 +1,7 @@
 """Trees of saved shares, what stays in memory, and sharing a model once."""
 
+import functools
+import operator
 import shutil
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import onnx
 import pytest
 from importers.onnx.running import made, program, reference, step
 from protocols.parties import Unwatched
-from three_parties import NUMBER, clinic, helper, joint, lab
+from three_parties import NUMBER, clinic, helper, joint, lab, on_shares
 
 import triskel as tk
 from triskel.reports.disclosure import disclosures
@@ -279,6 +281,14 @@ def test_a_large_tree_is_shared_in_batches(runtime, monkeypatch):
     assert [len(frame) for *_, frame in runtime.frames] == [W.nbytes] * 4
     result = runtime.evaluate_computation(loading({3: W}, "many", dtype=NUMBER))
     assert (result["output_0"] == W + 3).all()
+
+
+def test_a_deep_program_counts_its_rounds_as_progress(monkeypatch):
+    monkeypatch.setattr("triskel.machine.execution._PROGRESS_SECONDS", -1)
+    monkeypatch.setattr("triskel.machine.execution._MANY_ROUNDS", 10)
+    told, deep = [], on_shares(lambda x: functools.reduce(operator.mul, [x] * 12), 1.0)
+    tk.LocalRuntime().evaluate_computation(*deep, progress=lambda *x: told.append(x))
+    assert told == [(i + 1, len(told)) for i in range(len(told))] and len(told) > 10
 
 
 def test_share_once_names_what_it_could_share():

@@ -36,7 +36,7 @@ from triskel.runtime.exits import Exits
 from triskel.runtime.outcome import Outcome, Party
 from triskel.runtime.room import Room
 from triskel.runtime.saved import SavedShares
-from triskel.storage import checks
+from triskel.storage import checks, resident
 from triskel.storage.backends import Storage, Stored
 
 #: Bound machines are kept for the next run of the same program, up to these limits.
@@ -154,12 +154,13 @@ class _Machines:
                 gc.enable()
 
     def make_room(self, stage: Stage, host: str, room: Room) -> None:
-        """Refuse a stage that would not fit, even with no idle machine."""
+        """Refuse a stage that would not fit, even with no idle machine and no shares kept."""
         try:
             room.check(stage, host)
         except RefusedError:
             with self._lock:
                 self._idle.clear()
+            resident.clear_all()
             gc.collect()
             room.check(stage, host)
 

@@ -63,6 +63,12 @@ class Room(NamedTuple):
             )
 
 
+def free() -> int:
+    """The bytes that this process could still take."""
+    process = psutil.Process().memory_info()
+    return min(_left_to_process(process.vms), _left_on_machine(process.rss))
+
+
 _bounds: WeakKeyDictionary[Stage, dict[str, int]] = WeakKeyDictionary()
 
 

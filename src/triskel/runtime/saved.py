@@ -16,13 +16,16 @@ from triskel.errors import RefusedError
 from triskel.graph.bounds import is_saved_in_range
 from triskel.graph.node import Graph, Node, Shape, ancestors
 from triskel.graph.ops import SOURCES
-from triskel.runtime import notices
+from triskel.runtime import notices, room
 from triskel.storage import resident, shares
 from triskel.storage.backends import Storage
 from triskel.storage.resident import Form
 from triskel.storage.share_files import Save, SharesError, Writer
 from triskel.storage.shares import FIRST, SECOND
 from triskel.storage.shelves import shelf_of
+
+#: Whatever the operator's limit, no more shares stay once so few bytes are free.
+_LEFT_FREE = 1 << 29
 
 
 class _Use(NamedTuple):
@@ -178,7 +181,7 @@ class SavedShares:
             array, *spare = shares.arrays(save, part, self._name, form, *others)
             self._spare = {(sha256, x): y for x, y in zip(others, spare, strict=True)}
         # What this run replaces is of no use to the next.
-        if _key(node) not in self._new:
+        if _key(node) not in self._new and room.free() > _LEFT_FREE:
             self._resident.keep(*file, (sha256, form), array, self._busy())
         return array
 

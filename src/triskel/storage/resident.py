@@ -69,6 +69,10 @@ class Resident:
             files[name].arrays[key] = array
             files[name].size += array.nbytes
 
+    def clear(self) -> None:
+        with self._lock:
+            self._files.clear()
+
     def sweep(self, shelf: Shelf) -> None:
         """Forget the shares of every file that has been replaced or deleted."""
         with self._lock:
@@ -76,6 +80,12 @@ class Resident:
 
 
 _residents: WeakKeyDictionary[Storage, Resident] = WeakKeyDictionary()
+
+
+def clear_all() -> None:
+    """Give up every storage's memory, for a run that needs it."""
+    for each in list(_residents.values()):
+        each.clear()
 
 
 def of(storage: Storage) -> Resident:
