@@ -145,28 +145,6 @@ def test_saved_weights_serve_other_tables_until_the_model_changes(
         scores(patients[40:100], "load", shares=False)
 
 
-@pytest.mark.parametrize("file", ["model.onnx", "forest.onnx"])
-def test_saved_weights_serve_other_tables_until_the_model_changes(
-    model, tables, patients, tmp_path, file
-):
-    x = patients[["income", "dose"]]
-    forest = RandomForestClassifier(2, max_depth=2, random_state=0).fit(x.values, patients["ill"])
-    onnx.save(skl2onnx.to_onnx(forest, x.to_numpy(np.float32)[:1]), tmp_path / "forest.onnx")
-
-    def scores(rows, weights, shares=True):
-        data = tables(rows[INPUTS if file == "model.onnx" else list(x)], shares=shares)
-        return tk.learn.predict(data, ("e", file), weights=weights)["probability_yes"]
-
-    scores(patients[:40], "save")
-    sent = scores(patients[40:100], "send", shares=False)
-    np.testing.assert_allclose(scores(patients[40:100], "load"), sent, atol=1e-6)
-    changed = onnx.load(tmp_path / file)
-    with (tmp_path / file).open("ab") as out:  # A field that is repeated keeps its last value.
-        out.write(onnx.ModelProto(ir_version=changed.ir_version).SerializeToString())
-    with pytest.raises(tk.RunError, match="has changed since its weights were shared"):
-        scores(patients[40:100], "load", shares=False)
-
-
 def test_a_foreign_model_with_named_inputs(tables, patients, tmp_path):
     from sklearn.compose import make_column_transformer
     from sklearn.pipeline import make_pipeline

@@ -110,7 +110,7 @@ def _cached(source: Path | bytes, label: str, stamp: tuple[int, ...]) -> _Owned:
 
 
 def _description(network: Network, in_formulas: set[int]) -> dict[str, Any]:
-    shown = _structure(network, in_formulas)
+    shown = structure(network, in_formulas)
     return {
         "kind": "onnx",
         "version": VERSION,
@@ -127,7 +127,7 @@ def _description(network: Network, in_formulas: set[int]) -> dict[str, Any]:
     }
 
 
-def _structure(network: Network, in_formulas: set[int]) -> dict[int, np.ndarray]:
+def structure(network: Network, in_formulas: set[int]) -> dict[int, np.ndarray]:
     """The constants that are structure and no weights: shapes, axes, formulas and masks."""
     tensors, needed, shapes = network.tensors, set[Any](in_formulas), set[Any]()
     for step in network.steps:

@@ -38,7 +38,7 @@ def parameter_names(network: Network, *, owned: bool) -> dict[int, str]:
         # Single numbers stay in sight, since they spell functions such as GELU.
         learnt = {*network.names, *(x for step in network.steps for x in step.weights.values())}
         real = {n for n, x in tensors.items() if n in learnt and x.dtype == "float64" and x.shape}
-        chosen = real - description._structure(network).keys()
+        chosen = real - description.structure(network, set()).keys()
     names: dict[int, str] = {}
     taken = set(network.names.values())
     for node, step in zip(network.nodes, network.steps, strict=True):
