@@ -79,6 +79,14 @@ def test_one_person_with_many_rows_is_not_fitted_by_a_steep_term(rows, frames):
     np.testing.assert_allclose(found.params[:2], expected[:2], rtol=1e-5)
 
 
+@pytest.mark.parametrize("key", ["p.mrn", "p.mrn + 0"])
+def test_those_whom_an_outer_join_leaves_unmatched_are_still_people(rows, key):
+    dead = "(SELECT mrn, days FROM patients WHERE died = 1 AND arm = 'active') d"
+    sql = f"SELECT age, weight, d.days IS NULL AS alive FROM patients p LEFT JOIN {dead}"
+    cohort = rows(f"{sql} ON {key} = d.mrn")
+    assert set(tk.stats.fit("weight ~ age + alive", cohort).status) == {"estimated"}
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "sql", "message"),
     [

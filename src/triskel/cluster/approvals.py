@@ -77,7 +77,7 @@ class Approvals(Records):
         if entry:
             return _with_note(self.read(entry), program.request)
         if self._verifier:
-            program = self._verifier.check(program)
+            program = self._verifier.check(program, client)
         with self.locked():
             study = self._allow(program, client)
             if study and (held := self.folder / HELD / program.digest).exists():

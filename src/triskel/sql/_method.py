@@ -26,7 +26,7 @@ def _tell(plan: Answering, request: Request) -> Telling:
     if isinstance(plan, PrivateAnswering):
         threshold = plan.private.protection()
     elif request.min_count > 1:
-        threshold = f"A row of the result is withheld if it rests on fewer than {people(request)}."
+        threshold = f"A row, or a figure, is withheld if it rests on fewer than {people(request)}."
     else:
         threshold = "NONE. A row of the result may be one person's record."
     result = f"the query's result, with the columns {quoted(plan.names)}"

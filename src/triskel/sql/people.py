@@ -12,7 +12,8 @@ from typing import NamedTuple
 from triskel.relational import domains
 from triskel.relational.calls import Call
 from triskel.relational.expressions import FALSE, NULL, TRUE, Expr
-from triskel.relational.relations import Relation
+from triskel.relational.pruning import in_order
+from triskel.relational.relations import Join, Relation
 from triskel.sql.folding import all_of, apply, when, whole
 from triskel.sql.joining import Mapping, rewritten
 
@@ -47,6 +48,14 @@ def foremost(bases: Sequence[Basis], equal: dict[Expr, list[Expr]]) -> list[Basi
         if (not basis.named, basis.counted) == rank and all(x.expr not in twins for x in kept):
             kept.append(basis)
     return kept
+
+
+def repeated(bases: Sequence[Basis], relation: Relation) -> list[Expr]:
+    """The persons who may have several of a relation's rows. A join's two sides are one person."""
+    persons = [basis.expr for basis in bases if basis.named and not basis.counted]
+    keys = [key for x in in_order(relation) if isinstance(x, Join) for key in x.keys]
+    again = {key.right for key in keys if key.left in persons}
+    return [x for x in dict.fromkeys(persons) if x not in again and not relation.unique([x])]
 
 
 def counting(basis: Basis, unique: Callable[[Sequence[Expr]], bool]) -> tuple[Call, bool]:

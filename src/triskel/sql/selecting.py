@@ -20,8 +20,8 @@ from triskel.graph.extract import Wanted
 from triskel.language.expression import Expression
 from triskel.relational import domains
 from triskel.relational.calls import Call
-from triskel.relational.expressions import NULL, TRUE, Expr, constant
-from triskel.sql import needs
+from triskel.relational.expressions import NULL, Expr, constant
+from triskel.sql import needs, people
 from triskel.sql.answering import limbs
 from triskel.sql.folding import apply, when, whole
 from triskel.sql.given import QueryTables
@@ -55,8 +55,7 @@ class _Selection:
         if len(self._places) < len(query.names):
             twice = next(x for i, x in enumerate(query.names) if self._places[fold(x)] != i)
             raise ArgumentError(f"The query gives two columns named {twice!r}. Rename one with AS.")
-        people = [x.expr for x in query.region.bases if x.named and not x.counted]
-        self._person = next((x for x in people if not self._plan.relation.unique([x])), None)
+        self._persons = people.repeated(query.region.bases, self._plan.relation)
         self._whole: Arranged | None = None
         self._counts: dict[tuple[str, ...], Expr] = {}
         #: The branches that were asked for, by their names.
@@ -92,7 +91,7 @@ class _Selection:
             self._build,
             id=row_id and query.names[self._places[fold(row_id)]],
             ordered=bool(query.order),
-            repeats=self._person is not None,
+            repeats=bool(self._persons),
             branches=self._branches,
             notes=notes,
         )
@@ -123,12 +122,16 @@ class _Selection:
         return [Wanted(each, "category", (0, 1)) for each in found]
 
     def _rows_of_person(self, within: tuple[str, ...]) -> Expr:
-        """For each row, how many its person has in its group."""
-        if within not in self._counts and self._person is not None:
-            partition = [self._person, *map(self._expr, within)]
-            [count] = self._query.window(partition, [], [Call("count", (TRUE,), (0, None, None))])
-            self._plan.relation = self._query.settle([count])
-            self._counts[within] = self._query.current(count)
+        """For each row, how many its person has in its group; of several persons, the most."""
+        if within not in self._counts:
+            query, counts = self._query, list[Expr]()
+            for person in self._persons:
+                # The rows that an outer join left with no such person count as none.
+                call = Call("count", (person,), (0, None, None))
+                counts += query.window([person, *map(self._expr, within)], [], [call], counts)
+            self._plan.relation = query.settle(counts)
+            most = apply("greatest", *counts) if counts[1:] else counts[0]
+            self._counts[within] = query.current(most)
         return self._counts[within]
 
     def _build(self, wanted: Sequence[Wanted], named: bool) -> Table:

@@ -63,7 +63,9 @@ def rests_on(
     over a third of its variance in a linear model.
     """
     back = basis.back.x
-    alone = (model.weighted * model.z).sum(0) + 1 / count > _ALONE * shares
+    leverage = (model.weighted * model.z).sum(0) + 1 / count
+    alone = leverage > _ALONE * shares
+    alone = alone & (tk.where(alone, leverage, 0).sum() > _ALONE)
     theirs = tk.where(rare.rows | alone, model.weighted, 0) @ model.z.T
     hidden = basis.kept & (3 * (back @ theirs * back).sum(1) > (back * back).sum(1))
     if rare.made is not None:
