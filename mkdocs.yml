@@ -36,6 +36,7 @@ nav:
       - Serve and tune a model: serving.md
       - Deploy workers: deployment.md
       - Review and audit requests: approving.md
+      - Approve a study once: studies.md
       - Come from Moose: moose.md
       - Keep secrets between runs: saved-secrets.md
   - Writing programs:
