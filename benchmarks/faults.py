@@ -89,15 +89,15 @@ FAULTS = [
     Fault(
         "A truncation has no room for negative numbers",
         "protocols/truncate.py",
-        "offset = 1 << kept - 2 if",
-        "offset = 1 << kept - 3 if",
+        "offset = 1 << kept - 2\n",
+        "offset = 1 << kept - 3\n",
         f"{ARITHMETIC}::test_a_product_is_within_one_unit",
     ),
     Fault(
         "Stochastic rounding is biased by half a unit",
         "protocols/truncate.py",
-        "(exact << shift - 1)",
-        "(1 << shift - 1)",
+        "halves = x.halves + trio",
+        "halves = x.plus(1 << shift >> 1).halves + trio",
         f"{ARITHMETIC}::test_a_product_rounds_up_as_often_as_the_fraction_that_it_drops",
     ),
     Fault(
@@ -176,6 +176,13 @@ FAULTS = [
         "AESGCM(keys[i].tobytes())",
         "AESGCM(bytes(16))",
         "tests/protocols/test_guard.py::test_a_fault_that_repeats_does_not_cancel",
+    ),
+    Fault(
+        "A verdict shows the sum of the totals",
+        "protocols/guard.py",
+        "halves.map(scramble, Both(*script.draw(pair, PLANES, (*shape, 64))))",
+        "halves",
+        "tests/protocols/test_guard.py::test_a_verdict_tells_only_whether_the_totals_cancel",
     ),
     Fault(
         "A reveal does not wait for the verdict",

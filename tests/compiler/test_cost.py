@@ -34,19 +34,19 @@ def test_sharing_and_revealing_send_one_word_each():
     assert report.rounds == 2
 
 
-def test_a_product_sends_249_bits():
+def test_a_product_sends_214_bits():
     report = measured(lambda x, y: x * y, np.zeros(N), np.zeros(N), guards=False)
-    assert report.bytes_sent / N - 2 * SHARING - REVEALING == (3 * 64 + 3 * 19) / 8 <= 33
+    assert report.bytes_sent / N - 2 * SHARING - REVEALING == (3 * 64 + 19 + 3) / 8 <= 33
     assert report.rounds == 1 + 2 + 1
 
 
-def test_a_guard_sends_one_bit_an_element_and_its_verdict_takes_six_rounds():
+def test_a_guard_sends_one_bit_an_element_and_its_verdict_takes_two_rounds():
     def added(n):
         on, off = (measured(lambda x, y: x * y, *np.zeros((2, n)), guards=g) for g in (True, False))
         return on.bytes_sent - off.bytes_sent, on.rounds - off.rounds
 
     (few, rounds), (many, same) = added(8), added(8 + N)
-    assert (many - few, rounds, same) == (N / 8, 6, 6) and few < 2200
+    assert (many - few, rounds, same) == (N / 8, 2, 2) and few < 100
 
 
 def test_a_comparison_sends_at_most_24_bytes():
@@ -81,7 +81,7 @@ def test_a_line_in_a_loop_is_charged_for_every_turn():
         return tk.loop(3, lambda _, y: tk.loop(5, lambda _, z: z * z, y), x)
 
     report = measured(squares, np.zeros(8), guards=False)
-    assert report.lines[line_of(squares, 1)] == (15 * 249, 15 * 2)
+    assert report.lines[line_of(squares, 1)] == (15 * 214, 15 * 2)
     assert report.rounds == 1 + 15 * 2 + 1
 
 

@@ -336,8 +336,9 @@ def test_the_only_unmasked_messages_are_the_verdicts_and_the_reveal():
     script = lower(stage.graph, guards=stage.guards)
     opened = [(x.host, x.size * x.ring.bits) for x in unmasked(script)]
     terms, flags = stage.guards.terms, len(stage.guards.sites)
-    one_bit = [(host, 1) for host in ("clinic", "fifth", "lab", "outsider")]
-    assert sorted(opened) == sorted([*one_bit, ("helper", flags), ("helper", 3 * 64)])
+    # A word of the verdict is zero or uniform, so it tells one bit.
+    one_bit = [(host, 64) for host in ("clinic", "fifth", "lab", "outsider")]
+    assert sorted(opened) == sorted([*one_bit, ("helper", 64 * flags), ("helper", 3 * 64)])
     assert terms.recipients == ("helper",) and terms.warning_bits == 1
 
 
@@ -357,7 +358,7 @@ def test_many_guards_share_a_bounded_number_of_flags(monkeypatch):
     monkeypatch.setattr("triskel.compiler.verdict._WARNING_BITS", 2)
     stage = Stage(on_shares(logs, SMALL)[0].trace(), watched=False)
     opened = unmasked(lower(stage.graph, guards=stage.guards))
-    assert [x.size for x in opened if x.ring.bits == 1] == [2]
+    assert [x.size for x in opened if x.ring.planes] == [2]
     with pytest.warns(tk.RangeWarning, match="`log` got zero"):
         secretly(logs, SMALL)
 

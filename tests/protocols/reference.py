@@ -69,7 +69,7 @@ def meaning(step, *args):
             at = np.tensordot(detail.strides, np.indices(detail.shape), 1)
             return x.reshape(-1)[detail.offset + at]
         case "gather":
-            return np.stack(args)
+            return np.concatenate([x.reshape(-1) for x in args])
         case "to_planes":
             return packed(x.reshape(-1) >> np.arange(step.shape[0], dtype=np.uint64)[:, None] & 1)
         case "from_plane":

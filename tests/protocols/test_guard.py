@@ -5,13 +5,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from protocols.reference import interpret
+from protocols.masking import unmasked
+from protocols.reference import execute, interpret
 
 from triskel.kernels.streams import Stream
 from triskel.machine.execution import Machine
 from triskel.plan.loops import Loop
 from triskel.plan.schedule import schedule
-from triskel.plan.steps import Ring, Script
+from triskel.plan.steps import PLANES, Ring, Script
 from triskel.protocols import guard
 from triskel.protocols.shares import Both, Masked, Trio
 from triskel.runtime.loopback import Loopback
@@ -69,3 +70,21 @@ def test_the_tags_cancel_exactly_when_every_element_passes():
 
 def test_a_fault_that_repeats_does_not_cancel():
     assert total([2**40], turns=2) and total([2**40, 2**40])
+
+
+@pytest.mark.parametrize("to", [*HOSTS, "other", "outsider"])
+def test_a_verdict_tells_only_whether_the_totals_cancel(to):
+    script, n = Script(), 2000
+    words = np.random.default_rng(0).integers(2**64, size=(3, 3 * n), dtype=np.uint64)
+    words[2] = words[0] ^ words[1] ^ np.repeat(np.array([0, 1, 2**63 + 5], np.uint64), n)
+    holders = zip(("left", "dealer", "other"), words, strict=True)
+    totals = {host: script.constant(host, PLANES, x) for host, x in holders}
+    told = guard.scrambled_sum(Trio(script, *HOSTS), totals, to)
+    # Every message has a mask of its own but the last, which completes the result.
+    assert unmasked(script) == [told.args[1]]
+    assert all(to not in x.detail.group for x in script.root.steps if x.shape == (3 * n, 64))
+    same, *different = execute(script, [told])[0].reshape(3, n)
+    assert not same.any()
+    for result in different:
+        bits = result[:, None] >> np.arange(64, dtype=np.uint64) & 1
+        assert len(set(result)) == n and np.abs(bits.mean(0) - 0.5).max() < 5 * 0.5 / n**0.5

@@ -12,7 +12,7 @@ from protocols.masking import unmasked
 from protocols.reference import integers, interpret, packed, unpacked
 
 from triskel.plan.loops import Loop
-from triskel.plan.steps import BIT, PLANES, Ring, Script
+from triskel.plan.steps import BIT, Ring, Script
 from triskel.protocols import (
     aes,
     bits,
@@ -24,7 +24,7 @@ from triskel.protocols import (
     transfer,
     truncate,
 )
-from triskel.protocols.shares import Trio, reshare
+from triskel.protocols.shares import Additive, Both, Trio, reshare
 
 
 class Stage:
@@ -50,6 +50,12 @@ def product(s, times=multiply.product):
 def fixed_product(s):
     x, y = s.secret(3, "left"), s.secret(3, "right")
     return truncate.truncate(multiply.doubled_product(x, y), 2, BIT)
+
+
+def with_dealers_term(s):
+    x = s.secret(3, "left")
+    terms = Additive(Both(x.c.left, x.dealt.halves.right), x.dealt.a)
+    return truncate.truncate(terms, 1, Ring(3))
 
 
 def bit_used_twice(s):
@@ -86,6 +92,22 @@ TINY = {
     "doubled product": (lambda s: product(s, multiply.doubled_product), [0, 0], [1, 3], ""),
     "truncated product": (fixed_product, [0, 0], [1, 1], "left right"),
     "truncation": (lambda s: truncate.truncate(s.secret(3).additive, 1, Ring(3)), [0], [-1], ""),
+    "truncation with a dealer's term": (with_dealers_term, [0], [-1], ""),
+    "early truncation": (
+        lambda s: truncate.truncate(s.secret(3).additive, 1, Ring(3), early=True),
+        [0],
+        [-1],
+        "",
+    ),
+    "extension": (lambda s: truncate.extend(s.secret(3), Ring(4)), [0], [-1], ""),
+    "other roles": (
+        lambda s: reshare(
+            multiply.product(*(s.secret(2).cast_as(s.to("dealer", "left", "right")) for _ in "xy"))
+        ),
+        [0, 0],
+        [1, 3],
+        "",
+    ),
     "exact truncation": (
         lambda s: truncate.truncate(s.secret(2).additive, 1, BIT, exact=True),
         [0],
@@ -187,18 +209,18 @@ def test_a_recipient_learns_the_result_and_no_more(to):
     assert (one == also_one).all() and (one != two).any()
 
 
-@pytest.mark.parametrize("to", ["left", "dealer"])
-def test_a_player_that_learns_a_rounded_value_learns_about_the_dropped_bits(to):
+@pytest.mark.parametrize(("to", "early"), [("left", False), ("left", True), ("dealer", True)])
+def test_a_player_that_learns_a_rounded_value_learns_about_the_dropped_bits(to, early):
     """1/4 and 3/4 both round to 0 or to 1. With the result, a player's view tells them apart."""
 
-    def views(secret, exact):
+    def views(secret):
         def protocol(s):
-            x = truncate.truncate(s.secret(3, "right").additive, 2, BIT, exact=exact)
+            x = truncate.truncate(s.secret(3, "right").additive, 2, BIT, early=early)
             transfer.reveal(x, to)
 
         return set(np.unique(enumerated(protocol, [secret])[to]).tolist())
 
-    assert views(1, exact=False) != views(3, exact=False)
+    assert views(1) != views(3)
 
 
 def test_exact_rounding_leaks_nothing_of_the_dropped_bits():
@@ -270,6 +292,10 @@ FULL = {
     "truncation": lambda s: truncate.truncate(
         multiply.doubled_product(s.secret(64), s.secret(64)), 19, Ring(64)
     ),
+    "early truncation": lambda s: truncate.truncate(
+        multiply.doubled_product(s.secret(64), s.secret(64)), 19, Ring(64), early=True
+    ),
+    "extension": lambda s: truncate.extend(s.secret(64), Ring(128)),
     "exact truncation": lambda s: truncate.truncate(
         s.secret(64).additive, 18, Ring(128), exact=True
     ),
@@ -281,10 +307,6 @@ FULL = {
     "leading bit": lambda s: compare.leading_bit(s.secret(64).masked, 9),
     "digits": lambda s: bits.compose(bits.decompose(s.secret(32), 8), Ring(32)),
     "guard": lambda s: guard.outside(s.secret(64).masked, 32),
-    "verdict": lambda s: guard.are_zero(
-        s.trio,
-        {x: s.script.constant(x, PLANES, np.ones(9, "u8")) for x in ("left", "dealer", "other")},
-    ),
     "lookup": lambda s: lookup.lookup(s.secret(32).masked, [range(64)], Ring(64)),
     "shuffle": lambda s: shuffle.shuffle(s.secret(64)),
     "a permutation undone": lambda s: shuffle.place(

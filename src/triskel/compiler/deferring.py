@@ -1,10 +1,14 @@
 """Which products may wait for their truncation, so that a whole sum of them needs only one."""
 
 from triskel.graph.node import Graph, Node
-from triskel.graph.ops import ADDITIVE, PRODUCTS, SCALINGS, VIEWS
+from triskel.graph.ops import ADDITIVE, OPS, PRODUCTS, SCALINGS, VIEWS
 
 _LOOKAHEAD = 4
+#: Up to so many elements, a round takes longer than about 35 more bits for each.
+_FEW = 1 << 16
 _LINEAR = ADDITIVE | VIEWS | {"sum", "total", "reshape"}
+#: Elementwise ops that start from all the bits of their operands.
+_WHOLE = SCALINGS | {"cast", "where"}
 
 
 def spreads(node: Node, user: Node) -> bool:
@@ -47,4 +51,18 @@ def may_gain(graph: Graph, node: Node) -> bool:
         if user.op in SCALINGS or any(x.op in PRODUCTS for x in user.args):
             return True
         node = user
+    return False
+
+
+def hurries(graph: Graph, node: Node, depth: int = _LOOKAHEAD) -> bool:
+    """Whether a truncation should send more to give its low bits a round sooner.
+
+    Comparisons and look-ups start from those bits alone, also after a sum.
+    """
+    for user in graph.users[node] if depth and node.size <= _FEW else ():
+        if user.op in ADDITIVE or user.op == "reshape":
+            if hurries(graph, user, depth - 1):
+                return True
+        elif user.secret and OPS[user.op].elementwise and user.op not in _WHOLE:
+            return True
     return False

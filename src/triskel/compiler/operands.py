@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from triskel.compiler.deferring import hurries
 from triskel.compiler.guards import Guards
 from triskel.compiler.proofs import (
     SPARE,
@@ -93,7 +94,7 @@ class Operands:
 
     def truncate(self, value: Untruncated, node: Node) -> Share:
         origin, self.script.origin = self.script.origin, node.origin
-        share = value.truncate(self.fixed(node))
+        share = value.truncate(self.fixed(node), early=hurries(self.graph, node))
         if self.guards:
             self.guards.pay(node, share, value)
         self.script.origin = origin

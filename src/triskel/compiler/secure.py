@@ -26,6 +26,7 @@ from triskel.plan.ops import Call
 from triskel.plan.steps import BIT, Ring, Step
 from triskel.protocols import aes, bits
 from triskel.protocols.multiply import product
+from triskel.protocols.rotation import rotated
 from triskel.protocols.shares import Share, reshare
 from triskel.protocols.shuffle import Permutation, place, shuffle
 
@@ -109,6 +110,15 @@ def _threshold(values: Operands, node: Node, side: int) -> Share:
     return units.shared(values.trio(node.placement), Ring(dtype.ring))
 
 
+def _rotating(run: Callable[..., Share]) -> Callable[..., Share]:
+    """An elementwise function of shares and a dtype, which spreads large ones over all links."""
+    return lambda *args: rotated(lambda *shares: [run(*shares, args[-1])], *args[:-1])[0]
+
+
+def _each(run: Callable[..., Share]) -> ShareRule:
+    return _on_shares(_rotating(run))
+
+
 def _comparison(
     compare: Callable[..., Share], *, swap: bool = False, flip: bool = False
 ) -> ShareRule:
@@ -117,7 +127,8 @@ def _comparison(
 
         def run() -> Share:
             dtype = values.type(*(arg for arg in node.args if not arg.public))
-            return compare(*(_threshold(values, node, side) for side in sides), dtype)
+            shares = [_threshold(values, node, side) for side in sides]
+            return _rotating(compare)(*shares, dtype)
 
         # x < y and x >= y are one comparison, and so are x == y and x != y.
         key = compare, *(node.args[side] for side in sides), node.placement
@@ -184,7 +195,7 @@ def _cast(values: Operands, node: Node) -> Share:
 def _where(values: Operands, node: Node) -> Share:
     if values.guards:
         values.guards.choose(node, lambda condition: values.share(condition, node.placement))
-    return order.where(*values.shares(node))
+    return rotated(lambda *shares: [order.where(*shares)], *values.shares(node))[0]
 
 
 def _mean(values: Operands, node: Node) -> Untruncated:
@@ -291,14 +302,14 @@ RULES: dict[str, ShareRule] = {
     "xor": _on_shares(lambda x, y, _: x + y),
     "not": _on_shares(lambda x, _: x.plus(1)),
     "where": _where,
-    "minimum": _on_shares(lambda x, y, t: order.where(order.less(x, y, t), x, y)),
-    "maximum": _on_shares(lambda x, y, t: order.where(order.less(x, y, t), y, x)),
-    "relu": _on_shares(lambda x, t: order.kept(order.is_negative(x, t).plus(1), x)),
-    "abs": _on_shares(lambda x, t: x - (order.kept(order.is_negative(x, t), x) << 1)),
-    "sign": _on_shares(_sign),
-    "floor": _on_shares(casts.floor),
-    "ceil": _on_shares(lambda x, dtype: -casts.floor(-x, dtype)),
-    "round": _on_shares(casts.round_to_even),
+    "minimum": _each(lambda x, y, t: order.where(order.less(x, y, t), x, y)),
+    "maximum": _each(lambda x, y, t: order.where(order.less(x, y, t), y, x)),
+    "relu": _each(lambda x, t: order.kept(order.is_negative(x, t).plus(1), x)),
+    "abs": _each(lambda x, t: x - (order.kept(order.is_negative(x, t), x) << 1)),
+    "sign": _each(_sign),
+    "floor": _each(casts.floor),
+    "ceil": _each(lambda x, dtype: -casts.floor(-x, dtype)),
+    "round": _each(casts.round_to_even),
     "reciprocal": _function(lambda x: powers.reciprocal(x, x.type)),
     "sqrt": _function(lambda x: powers.root(x, x.type)),
     "rsqrt": _function(lambda x: powers.root(x, x.type, inverse=True)),

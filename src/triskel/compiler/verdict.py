@@ -25,8 +25,7 @@ from triskel.graph.node import Node, Origin
 from triskel.graph.ops import OPS
 from triskel.plan.ops import Call
 from triskel.plan.steps import PLANES, Script, Step
-from triskel.protocols import transfer
-from triskel.protocols.guard import Totals, are_zero
+from triskel.protocols.guard import Totals, scrambled_sum
 from triskel.protocols.shares import Trio
 
 #: Guards beyond these numbers share a flag with their neighbours.
@@ -116,7 +115,7 @@ class Verdict:
         """Record the verdict, to follow the steps `fed`. A run that failed never passes the
         barrier that this returns.
 
-        Cost: about 400 bits for each flag, and 6 rounds.
+        Cost: 192 bits for each flag that a host is told, and 2 rounds.
         """
         trio, stops = Trio(script, *self._sites[0].players), len(self._errors)
         flags = (*self._errors, *self._warnings)
@@ -128,15 +127,16 @@ class Verdict:
             )
             for host in players
         }
-        clear, decided = are_zero(trio, totals), []
+        decided = []
         for host in hosts:
             if host in self._terms.recipients:
-                call, told = Call(_decide, stops - 1, True), clear
+                call, told = Call(_decide, stops - 1, True), totals
             elif stops:
-                call, told = Call(_decide, 0, False), clear.rows(stops - 1, 1)
+                call = Call(_decide, 0, False)
+                told = {holder: words.rows(stops - 1, 1) for holder, words in totals.items()}
             else:
                 continue
-            args = [script.environment(host), transfer.reveal(told, host)]
+            args = [script.environment(host), scrambled_sum(trio, told, host)]
             decided.append(script.compute(host, call, args))
         return script.barrier("", decided)
 
@@ -175,7 +175,7 @@ def _read(flags: Sequence[Sequence[int]], stops: int, host: Any, _: object) -> n
 
 
 def _decide(last_error: int, recipient: bool, host: Any, told: np.ndarray) -> None:
-    clear = (told & 1).astype(bool)
+    clear = told == 0
     if recipient:
         host.tally.clear = clear
     if last_error >= 0 and not clear[last_error]:

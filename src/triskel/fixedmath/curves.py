@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from triskel.dtypes import Fixed
-from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, times
+from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, rotating, times
 from triskel.fixedmath.piecewise import Cut, evaluate, evaluate_clamped, horner
 from triskel.fixedmath.tables import PRECISION, Function, Pieces, fit, length_for, mp, whole
 from triskel.plan.steps import Ring, Step
-from triskel.protocols.lookup import SIZES, lookup
+from triskel.protocols.lookup import SIZES, lookup, lookup_signed
 from triskel.protocols.multiply import times_dealers
-from triskel.protocols.shares import Masked, Share
+from triskel.protocols.shares import Additive, Masked, Share
 
 #: About the bits that one more degree of a polynomial sends. A piece of a table sends one.
 _DEGREE = 150
@@ -70,6 +70,7 @@ def _flattening(curve: Function, low: int, high: int | None) -> Callable[..., Sh
             tables.append((Pieces(fineness, (first, *others)), pieces))
         return min(tables, key=lambda table: len(table[1]) + _DEGREE * len(table[0].columns))
 
+    @rotating
     def run(x: Real, into: Fixed | None = None) -> Share:
         if into:
             return evaluate_clamped(x, *with_tails(into.frac), into, rises=high is None)
@@ -77,14 +78,10 @@ def _flattening(curve: Function, low: int, high: int | None) -> Callable[..., Sh
         fineness, pieces = layout(length, out.frac)
         cut = Cut(x, fineness)
         middle = evaluate(cut, fit(function, fineness, pieces, length, out.frac), out)
-        tail = x.share if high is None else _filled(x, high << out.frac, out)
-        return cut.clamp(pieces, middle, _filled(x, low << out.frac, out), tail)
+        tail = x.share if high is None else high << out.frac
+        return cut.clamp(pieces, middle, low << out.frac, tail, out)
 
     return run
-
-
-def _filled(like: Real, units: int, out: Fixed) -> Share:
-    return Share.filled(like.share.trio, Ring(out.ring), like.share.shape, units)
 
 
 sigmoid = _flattening(_sigmoid, 0, 1)
@@ -99,6 +96,7 @@ def _sine_of_turns(x: Any) -> Any:
     return mp.sinpi(2 * x)
 
 
+@rotating
 def sine(x: Real, quarter_turns: int = 0) -> Share:
     """sin(x + quarter_turns * pi / 2).
 
@@ -109,9 +107,10 @@ def sine(x: Real, quarter_turns: int = 0) -> Share:
     turns = replace(out, whole=0, frac=bits)
     fineness = length.bit_length() - 1
     table = fit(_sine_of_turns, fineness, range(length), length, out.frac)
-    return evaluate(Cut(Real(angle, turns), fineness), table, out)
+    return evaluate(Cut(Real(angle, turns), fineness), table, out).truncate(out)
 
 
+@rotating
 def exp(x: Real, out: Fixed, *, at_most_zero: bool = False) -> Share:
     """e^x = e^(index / 2) e^(m / 2) e^(r / 2): one entry of a table, and two local factors.
 
@@ -127,12 +126,21 @@ def exp(x: Real, out: Fixed, *, at_most_zero: bool = False) -> Share:
     bound = min(ROOM - 1, top + 2 + coarse + fine)
     ring = ring_for(max(bound + 1, 2 * fine + 7))
 
-    cut = Cut(x, 1)
-    near_one = _exp_of_rest(cut, replace(out, ring=ring.bits, whole=1, frac=fine))
-    (entry,) = lookup(cut.index, [_exp_table(pieces, coarse)], ring)
-    middle = times(entry, near_one, coarse + fine - out.frac, bound).truncate(out)
-    beyond = None if at_most_zero else _filled(x, 3 << out.whole + out.frac - 1, out)
-    return cut.clamp(pieces, middle, _filled(x, 0, out), beyond)
+    cut, table = Cut(x, 1), _exp_table(pieces, coarse)
+    if cut.exact:
+        near_one = _exp_of_rest(cut, replace(out, ring=ring.bits, whole=1, frac=fine))
+        (entry,) = lookup(cut.index, [table], ring)
+        middle = times(entry, near_one, coarse + fine - out.frac, bound)
+    else:
+        (signed,), sign = lookup_signed(cut.index, [table], ring)
+        factors, near = exp_of_remainders(cut, fine, ring), Ring(bound + 3)
+        halves = Additive.between(x.share.trio, signed.halves * factors.c)
+        # It keeps one bit more than the entry, so that this rounding costs a quarter of a unit.
+        first = Untruncated(halves, fine - 1, bound).to(near)
+        second = times_dealers(first, (sign * factors.e).to(near))
+        middle = Untruncated(second, coarse + 1 + fine - out.frac, bound + 1)
+    beyond = None if at_most_zero else 3 << out.whole + out.frac - 1
+    return cut.clamp(pieces, middle, 0, beyond, out)
 
 
 def expm1(x: Real) -> Share:
@@ -149,19 +157,12 @@ def _exp_table(pieces: range, frac: int) -> list[int]:
 
 
 def _exp_of_rest(cut: Cut, out: Fixed) -> Share:
-    """e^(u / 2) by Taylor's series. Each of m and r, and an exact u, is at most 1/2 in size."""
-    frac, ring = min(out.frac + 3, ROOM // 2 - 1), Ring(out.ring)
-    if cut.exact:
-        u, working = cut.truncate(), replace(out, frac=frac)
-        constants = [Share.filled(u.trio, ring, u.shape, term) for term in _series(frac)]
-        return (
-            Real(horner(constants, u, cut.frac, working), working)
-            .untruncated(out.frac)
-            .truncate(out)
-        )
-    factors = exp_of_remainders(cut, ring, frac)
-    product = times_dealers(Share.common(factors.trio, factors.c), factors.e)
-    return Untruncated(product, 2 * frac - out.frac, 2 * frac + 1).truncate(out)
+    """e^(u / 2) by Taylor's series, for an exact cut, whose u is at most 1/2 in size."""
+    frac, u = min(out.frac + 3, ROOM // 2 - 1), cut.truncate()
+    working = replace(out, frac=frac)
+    constants = [Share.filled(u.trio, Ring(out.ring), u.shape, term) for term in _series(frac)]
+    total = horner(constants, u, cut.frac, working)
+    return Real(total, working).untruncated(out.frac).truncate(out)
 
 
 def _series(frac: int) -> list[int]:
@@ -171,14 +172,18 @@ def _series(frac: int) -> list[int]:
     return series
 
 
-def exp_of_remainders(cut: Cut, ring: Ring, frac: int) -> Masked:
-    """e^(m / 2) with left and right, and e^(r / 2) with the dealer. Cost: nothing."""
-    series = _series(frac)
+def exp_of_remainders(cut: Cut, frac: int, ring: Ring) -> Masked:
+    """e^(m / 2) with left and right, and e^(r / 2) with the dealer, to `frac` fraction bits.
+
+    Cost: nothing.
+    """
+    finer = min(frac + 3, ROOM // 2 - 1)
+    series, spare = _series(finer), finer - frac
 
     def local(rest: Step) -> Step:
         total = rest.filled(series[-1])
         for term in reversed(series[:-1]):
-            total = (total * rest).shift_signed(frac) + term
-        return total
+            total = (total * rest).shift_signed(finer) + term
+        return (total + (1 << max(spare, 0) >> 1)).shift_signed(spare).to(ring)
 
-    return cut.remainders(ring, frac).map(local)
+    return cut.remainders(ring_for(2 * finer + 1), finer).map(local)

@@ -14,9 +14,10 @@ multiplied by a reciprocal with `fine` fraction bits, so `fine` is at most ROOM 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,9 +26,10 @@ from triskel.errors import DTypeError
 from triskel.kernels import words
 from triskel.plan.ops import Call
 from triskel.plan.steps import Ring, Script, Shape, Step
+from triskel.protocols import rotation
 from triskel.protocols.multiply import Bilinear, doubled_product
 from triskel.protocols.shares import Additive, Both, Share, Trio, reshare
-from triskel.protocols.truncate import truncate, widen
+from triskel.protocols.truncate import extend, truncate
 
 #: The largest bound that the widest ring can truncate: 126. A product must stay within ROOM - 1.
 ROOM = RINGS[-1] - 2
@@ -51,7 +53,7 @@ def snug(bound: int) -> Ring:
 
 def to_ring(x: Share, ring: Ring) -> Share:
     """The same number in another ring. It must leave two bits of its own ring unused."""
-    return x.narrow(ring) if ring.bits <= x.ring.bits else reshare(widen(x, ring))
+    return x.narrow(ring) if ring.bits <= x.ring.bits else extend(x, ring)
 
 
 def bounded(dtype: Fixed) -> Fixed:
@@ -94,6 +96,24 @@ class Real(NamedTuple):
         return Untruncated(self.share.additive, self.type.frac - frac, self.bound, self.share)
 
 
+def rotating(function: Callable[..., Share]) -> Callable[..., Share]:
+    """A function of each element of a `Real`, which spreads a large one over all links."""
+
+    @functools.wraps(function)
+    def run(x: Real, *args: Any, **options: Any) -> Share:
+        def each(share: Share) -> list[Share]:
+            watch = x.watch and replace(x.watch, undefined=[])
+            result = function(Real(share, x.type, watch), *args, **options)
+            return [result, *(watch.undefined if watch else ())]
+
+        result, *undefined = rotation.rotated(each, x.share, least=rotation.LARGE // 2)
+        if x.watch:
+            x.watch.undefined += undefined
+        return result
+
+    return run
+
+
 @dataclass(frozen=True)
 class Untruncated:
     """A number that awaits its truncation: additive / 2^shift units, with |additive| < 2^bound."""
@@ -107,14 +127,22 @@ class Untruncated:
     #: that wraps round it then lands under the bound with probability 2^-spare.
     spare: int = 0
 
-    def truncate(self, out: Fixed) -> Share:
-        ring, most = Ring(out.ring), self.additive.ring.bits - 2
+    def truncate(self, out: Fixed, *, early: bool = False) -> Share:
+        """The number in a type's ring, rounded its way. `early` is as for the protocol."""
+        return self.to(Ring(out.ring), exact=out.exact, early=early)
+
+    def to(self, ring: Ring, *, exact: bool = False, early: bool = False) -> Share:
+        most = self.additive.ring.bits - 2
         if self.shift <= 0:
             return to_ring(self.share or reshare(self.additive), ring) << -self.shift
-        x = truncate(self.additive, min(self.shift, most), ring, exact=out.exact)
-        return (
-            x if self.shift <= most else Untruncated(x.additive, self.shift - most, 1).truncate(out)
-        )
+
+        def each(x: Additive) -> list[Share]:
+            return [truncate(x, min(self.shift, most), ring, exact=exact, early=early)]
+
+        (x,) = rotation.rotated(each, self.additive)
+        if self.shift <= most:
+            return x
+        return Untruncated(x.additive, self.shift - most, 1).to(ring, exact=exact)
 
 
 def times(x: Share, y: Share, shift: int, bound: int, how: Bilinear = Step.__mul__) -> Untruncated:

@@ -6,25 +6,28 @@ piece's index, but for a carry, so pieces overlap. The low halves give u = m + r
 right know m and the dealer knows r.
 
 Left and right look up halves of the piece's coefficients. They rewrite its polynomial p(m + r) in
-powers of r, which is linear in those halves. The dealer deals the powers of r.
+powers of r, which is linear in those halves. The dealer deals the powers of r. Higher powers have
+smaller coefficients, so each product has a ring of its own, with just the bits that can show.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from triskel.dtypes import RINGS, Fixed
-from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, snug, times, to_ring
+from triskel.dtypes import Fixed
+from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, times, to_ring
 from triskel.fixedmath.tables import Pieces
 from triskel.plan.steps import Ring, Step
 from triskel.protocols.compare import negative
 from triskel.protocols.lookup import SIZES, lookup, lookup_signed
 from triskel.protocols.multiply import bit_to_number, times_bit, times_dealers
-from triskel.protocols.shares import Additive, Masked, Share, reshare
-from triskel.protocols.truncate import truncate
+from triskel.protocols.shares import Additive, Both, Masked, Share, reshare
+from triskel.protocols.truncate import shifted, truncate
 
 #: Rounding every coefficient then costs half a unit in all.
 _GUARD = 2
+#: From so many elements, a clamp saves more time by its bytes than it loses by one more round.
+_MANY = 1 << 13
 _INDEX_BITS = SIZES[-1].bit_length()
 
 
@@ -46,11 +49,12 @@ class Cut:
             self.frac = 1
         self._width = min(self._width, share.ring.bits - self.frac)
         self._x = share
+        self._low = share.masked.map(lambda y: y.low_bits(self.frac + self._width))
         self._rest: Share | None = None
         if self.exact:
             self.truncate()
         else:
-            self.index = share.masked.map(lambda y: y.field(self.frac, self._width)).plus(1)
+            self.index = self._low.map(lambda y: y.field(self.frac, self._width)).plus(1)
 
     def truncate(self) -> Share:
         """Cut by a truncation, which gives u as a replicated secret. It sets `index` anew."""
@@ -66,56 +70,58 @@ class Cut:
         def remainder(y: Step) -> Step:
             return (y.field(self.frac - bits, bits).to(ring) << frac - bits) - (1 << frac - 1)
 
-        return self._x.masked.map(remainder)
+        return self._low.map(remainder)
 
     def below(self, piece: int) -> Share:
         """Whether the index is less than this."""
         return negative(self.index.plus(-piece), self._width)
 
-    def clamp(self, pieces: range, middle: Share, low: Share | None, high: Share | None) -> Share:
-        """`middle` where the index is among `pieces`, `low` below them and `high` above.
+    def clamp(
+        self, pieces: range, middle: Untruncated, low: int, high: int | Share | None, out: Fixed
+    ) -> Share:
+        """`middle` where the index is among `pieces`, `low` units below them and `high` above.
 
-        Give None for a side that x never reaches, which saves a comparison.
+        Give None if x is never above them, which saves a comparison.
         """
-        reach = 1 << max(self._whole, 0)
-        tails = []
-        if low and pieces.start > -reach:
+        reach, trio, ring = 1 << max(self._whole, 0), self.index.trio, Ring(out.ring)
+        tails: list[tuple[Share, int | Share]] = []
+        if pieces.start > -reach:
             tails.append((self.below(pieces.start), low))
-        if high and pieces.stop <= reach:
+        if high is not None and pieces.stop <= reach:
             tails.append((self.below(pieces.stop).plus(1), high))
         if not tails:
-            return middle
+            return middle.truncate(out)
+        constants = [(bit, value) for bit, value in tails if isinstance(value, int) and value]
+        bound = max([middle.bound - middle.shift, *(value.bit_length() for _, value in constants)])
+        # Many elements are chosen in a ring that just holds them, and then brought to the type's.
+        narrow = self.index.e.size >= _MANY and not self.exact and 4 * (bound + 2) < 3 * ring.bits
+        near = Ring(bound + 2) if narrow else ring
         inside = sum((bit for bit, _ in tails[1:]), tails[0][0]).plus(1)
-        terms = times_bit(inside, middle)
-        for bit, value in tails:
-            if not value.is_zero:
-                terms += times_bit(bit, value)
-        return reshare(terms)
+        terms = times_bit(inside, middle.to(near, exact=self.exact))
+        for bit, value in constants:
+            terms += times_bit(bit, Share.filled(trio, near, bit.shape, value))
+        terms = shifted(terms, 0, ring) if narrow else terms
+        return reshare(sum((times_bit(bit, x) for bit, x in tails if isinstance(x, Share)), terms))
 
 
-def evaluate(cut: Cut, table: Pieces, out: Fixed) -> Share:
-    """The table's function, to 2 units of `out`.
+def evaluate(
+    cut: Cut, table: Pieces, out: Fixed, *, flip: Step | None = None, whole: int = 0
+) -> Untruncated:
+    """The table's function, to 2 units of `out` once it is truncated.
 
-    Cost: a bit for each piece, 3k bits for each coefficient, and a truncation; 3 rounds.
+    `flip` is as for a look-up. The ring has room for numbers below 2^whole, if those are larger.
+    Cost: a bit for each piece, and about 6 bits for each bit of each coefficient; 1 round.
     """
-    fine = out.frac + _GUARD
-    frac = _remainder_bits(table, fine)
-    bound = max(table.size_bits(), 0) + fine + 2 * frac
-    if cut.exact or bound > ROOM:
-        u = cut.truncate()
-        ring = ring_for(min(ROOM, bound - 2 * frac + cut.frac + 1))
-        coefficients = lookup(cut.index, table.rounded(fine), ring)
-        working = replace(out, ring=ring.bits, whole=max(table.size_bits(), 0), frac=fine)
-        return (
-            Real(horner(coefficients, u, cut.frac, working), working)
-            .untruncated(out.frac)
-            .truncate(out)
-        )
-
-    # The widest ring would nearly double the traffic of a polynomial that just misses the next.
-    ring = min(ring_for(bound), max(snug(bound), Ring(RINGS[1])))
-    terms = _polynomial(cut, cut.index, table.rounded(fine), ring, frac, 2 * frac)
-    return Untruncated(terms, _GUARD + 2 * frac, bound).truncate(out)
+    fine, size = out.frac + _GUARD, max(table.size_bits(), 0)
+    whole = max(whole, size + 1)  # Rounding may take the largest value up to 2^size.
+    if not cut.exact and whole + fine + 2 * _remainder_bits(table, fine) <= ROOM:
+        return _polynomial(cut, cut.index, table, out.frac, whole, flip)
+    u = cut.truncate()
+    ring = ring_for(min(ROOM, max(size + fine + cut.frac + 1, whole + fine)))
+    coefficients = lookup(cut.index, table.rounded(fine), ring, flip)
+    working = replace(out, ring=ring.bits, whole=size, frac=fine)
+    total = horner(coefficients, u, cut.frac, working)
+    return Untruncated(total.additive, _GUARD, whole + fine, total)
 
 
 def evaluate_clamped(x: Real, table: Pieces, pieces: range, out: Fixed, *, rises: bool) -> Share:
@@ -131,17 +137,19 @@ def evaluate_clamped(x: Real, table: Pieces, pieces: range, out: Fixed, *, rises
     slot = times_bit((low + high).plus(1), Share(index.c, trio.deal(index.e)))
     slot = reshare(slot - bit_to_number(high, slots)).plus(pieces.start)
 
-    fine = out.frac + _GUARD
-    frac = max(_remainder_bits(table, fine), x.type.frac - fine if rises else 1)
-    extra = frac * min(len(table.columns) - 1, 2) or frac
-    bound = max(table.size_bits(), x.type.whole if rises else 0) + fine + extra
-    ring = snug(bound)
-    terms = _polynomial(cut, slot.masked, table.rounded(fine), ring, frac, extra)
+    whole = max(table.size_bits(), x.type.whole if rises else 0, 0) + 1
+    y = _polynomial(cut, slot.masked, table, out.frac, whole)
     if rises:
-        shift = fine + extra - x.type.frac
-        tail = times_bit(high, to_ring(x.share, Ring(ring.bits - shift)))
-        terms += tail.map(lambda y: y.to(ring) << shift)
-    return Untruncated(terms, _GUARD + extra, bound).truncate(out)
+        more = max(0, x.type.frac - out.frac - y.shift)
+        shift, ring = y.shift + more, Ring(y.additive.ring.bits + more)
+        tail = times_bit(high, to_ring(x.share, Ring(whole + 2 + x.type.frac)))
+        y = Untruncated(raised(y.additive, ring) + raised(tail, ring), shift, y.bound + more)
+    return y.truncate(out)
+
+
+def raised(x: Additive, ring: Ring) -> Additive:
+    """x at the top of a wider ring, with zeros below it. Cost: nothing."""
+    return x.map(lambda y: y.to(ring) << ring.bits - x.ring.bits)
 
 
 def _remainder_bits(table: Pieces, fine: int) -> int:
@@ -150,27 +158,37 @@ def _remainder_bits(table: Pieces, fine: int) -> int:
 
 
 def _polynomial(
-    cut: Cut, index: Masked, columns: list[list[int]], ring: Ring, frac: int, extra: int
-) -> Additive:
-    """The piece at `index`, at the cut's remainder, times 2^extra.
+    cut: Cut, index: Masked, table: Pieces, frac: int, whole: int, flip: Step | None = None
+) -> Untruncated:
+    """The piece at `index`, at the cut's remainder, for a result with `frac` fraction bits.
 
-    m and r have `frac` fraction bits. `extra` is twice that, or for a straight line may equal it.
+    It is worked out mod 2^(whole + 2), which leaves the two bits that a truncation needs.
     """
-    signed, sign = lookup_signed(index, columns, ring)
-    rests = cut.remainders(Ring(ring.word), frac)
-    m = [rests.c.map(lambda y: y.filled(1 << frac)), rests.c]
-    r = [rests.e.filled(1 << frac), rests.e]
+    fine = frac + _GUARD
+    bits = _remainder_bits(table, fine)
+    local = Ring(Ring(whole + 2 + fine + 2 * bits).word)
+    signed, sign = lookup_signed(index, table.rounded(fine), local, flip)
+    rests = cut.remainders(local, bits)
+    m = [rests.c.map(lambda y: y.filled(1 << bits)), rests.c]
+    r = [rests.e.filled(1 << bits), rests.e]
     while len(m) < len(signed):
-        m.append((m[-1] * m[1]).map(lambda y: y.shift_signed(frac)))
-        r.append((r[-1] * r[1]).shift_signed(frac))
-    m, r, terms = [y.to(ring) for y in m], [y.to(ring) for y in r], []
+        m.append((m[-1] * m[1]).map(lambda y: y.shift_signed(bits)))
+        r.append((r[-1] * r[1]).shift_signed(bits))
+    terms = []
     for power in range(len(signed)):
         products = [a.halves * m[n] * math.comb(power + n, n) for n, a in enumerate(signed[power:])]
-        halves, factor = sum(products[1:], products[0]), sign * r[power]
-        if extra == frac:  # Each term of a line has only one of m and r.
-            halves, factor = (signed[1].halves, factor) if power else (halves, sign)
-        terms.append(times_dealers(reshare(Additive.between(index.trio, halves)), factor))
-    return sum(terms[1:], terms[0])
+        # The fraction bits of r's power, and of its coefficient. Rounding the first costs an eighth
+        # of a unit, and the second a sixteenth, since the power is at most 2^-power.
+        ours = max(0, min(fine + table.size_bits(power), bits, power * cut.frac))
+        theirs = max(0, min(fine + 2 - power, fine + bits))
+        ring, halves = Ring(whole + 2 + ours + theirs), sum(products[1:], products[0])
+        high = Both(halves.left, -halves.right).field(fine + bits - theirs, ring.bits)
+        coefficient = reshare(Additive.between(index.trio, Both(high.left, -high.right)))
+        factor = (r[power] + (1 << bits - ours >> 1)).shift_signed(bits - ours)
+        terms.append(times_dealers(coefficient, sign.to(ring) * factor.to(ring)))
+    ring = max(term.ring for term in terms)
+    first, *others = (raised(term, ring) for term in terms)
+    return Untruncated(sum(others, first), ring.bits - 2 - whole - frac, ring.bits - 2)
 
 
 def horner(coefficients: Sequence[Share], u: Share, frac: int, working: Fixed) -> Share:

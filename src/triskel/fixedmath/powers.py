@@ -11,20 +11,20 @@ of x <= 0 is that of half a unit.
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from triskel.dtypes import Fixed
-from triskel.fixedmath.formats import ROOM, Public, Real, ring_for, times
+from triskel.fixedmath.formats import ROOM, Public, Real, Untruncated, ring_for, rotating, times
 from triskel.fixedmath.order import is_negative, kept
-from triskel.fixedmath.piecewise import Cut, evaluate
+from triskel.fixedmath.piecewise import Cut, evaluate, raised
 from triskel.fixedmath.scaling import scale
 from triskel.fixedmath.tables import PRECISION, Function, fit, length_for, mp, whole
-from triskel.plan.steps import Ring
+from triskel.plan.steps import Ring, Step
 from triskel.protocols.compare import leading_bit, negative
-from triskel.protocols.lookup import SIZES, lookup
-from triskel.protocols.multiply import bit_to_number, product
+from triskel.protocols.lookup import SIZES, lookup, lookup_signed
+from triskel.protocols.multiply import bit_to_number, product, times_dealers
 from triskel.protocols.shares import Share, reshare
 
 _GUARD = 2
@@ -44,16 +44,28 @@ def _log2(x: Any) -> Any:
     return mp.log(x) / mp.ln2
 
 
+class _Normal(NamedTuple):
+    """|x| = m 2^p, and some entries for p."""
+
+    m: Real
+    entries: list[Share]
+    #: If there is one, each entry is still multiplied by this sign, which the dealer knows. Taking
+    #: it out costs 4k bits, and putting it into the function of m as well costs nothing.
+    flip: Step | None
+
+
 def _normalize(
     x: Real, entries: list[Entry], ring: Ring, *, signed: bool, takes_zero: bool = False
-) -> tuple[Real, list[Share]]:
+) -> _Normal:
     """An m in [1/2, 2) with |x| = m 2^p, and the entries for p.
 
     m is 0 if x is 0, or if x is negative and not `signed`; p is then that of one unit. The watch is
     told of those as outside the domain, but not of 0 if the function `takes_zero`.
     """
     bound, frac, sign = x.bound, x.type.frac, is_negative(x.share, x.type)
-    size = x.share - (kept(sign, x.share) << 1) if signed else x.share
+    size = x.share.narrow(Ring(bound + 1))
+    if signed:
+        size -= kept(sign, size) << 1
     digits, nonzero = leading_bit(size.masked, bound + 1)
     if x.watch:
         zero = nonzero.plus(1)
@@ -71,33 +83,45 @@ def _normalize(
 
     columns = [column(entry) for entry in (lambda p, s: s << x.type.whole - p, *entries)]
     distinct = list(dict.fromkeys(columns))
+    if not x.type.exact:
+        near = Ring(min(bound + 3, x.share.ring.bits))
+        halves, flip = lookup_signed(index.masked, distinct, max(ring, near))
+        rings = [max(near, ring) if columns[0] in columns[1:] else near] + [ring] * len(entries)
+        found = {each: reshare(halves[i].narrow(rings[i])) for i, each in enumerate(distinct)}
+        flipped = reshare(times_dealers(x.share.narrow(near), flip.to(near)))
+        m = reshare(product(flipped, found[columns[0]].narrow(near)))
+        unit = replace(x.type, ring=near.bits, whole=1, frac=bound)
+        return _Normal(Real(m, unit), [found[each].narrow(ring) for each in columns[1:]], flip)
+
     ring = Ring(max(ring.bits, ring_for(bound + 1, 32).bits))
 
     def scaled(factor: Share) -> Share:
         factor = factor.narrow(Ring(min(ring.bits, x.share.ring.bits)))
         return reshare(product(x.share.narrow(factor.ring), factor))
 
-    if x.type.exact:
-        # Which of its two answers `leading_bit` gives depends on the shares. Take the larger.
-        trial = scaled(*lookup(index.masked, columns[:1], ring))
-        index += reshare(bit_to_number(negative(trial.masked, bound + 1), index_ring))
+    # Which of its two answers `leading_bit` gives depends on the shares. Take the larger.
+    trial = scaled(*lookup(index.masked, columns[:1], ring))
+    index += reshare(bit_to_number(negative(trial.masked, bound + 1), index_ring))
     found = dict(zip(distinct, lookup(index.masked, distinct, ring), strict=True))
     m = scaled(found[columns[0]])
     unit = replace(x.type, ring=m.ring.bits, whole=1, frac=bound)
-    return Real(m, unit), [found[each] for each in columns[1:]]
+    return _Normal(Real(m, unit), [found[each] for each in columns[1:]], None)
 
 
-def _near_one(m: Real, function: Function, out: Fixed, at_zero: Any = 0) -> Share:
+def _near_one(
+    m: Real, function: Function, out: Fixed, flip: Step | None, at_zero: Any = 0, top: int = 0
+) -> Untruncated:
     length = length_for(out.frac)
     fineness, pieces = length.bit_length() - 3, range(length // 8, length // 2 + 1)
     table = fit(function, fineness, pieces, length, out.frac, whole(at_zero, PRECISION))
-    return evaluate(Cut(m, fineness), table, out)
+    return evaluate(Cut(m, fineness), table, out, flip=flip, whole=top)
 
 
 def _power_of_two(p: int) -> int:
     return 1 << p if p >= 0 else 0
 
 
+@rotating
 def reciprocal(x: Real, out: Fixed, numerator: float = 1, *, signed: bool = True) -> Share:
     """numerator / x. A public numerator keeps its precision, however large or small it is."""
     mantissa, exponent = math.frexp(numerator)
@@ -107,9 +131,10 @@ def reciprocal(x: Real, out: Fixed, numerator: float = 1, *, signed: bool = True
     frac = x.type.whole if fine + x.bound + 4 <= ROOM else min(x.type.whole, out.frac + exponent)
     bound = min(ROOM - 1, fine + frac + x.type.frac + 3)
     ring = ring_for(bound + 1)
-    m, (factor,) = _normalize(x, [lambda p, s: s * _power_of_two(frac - p)], ring, signed=signed)
+    entries: list[Entry] = [lambda p, s: s * _power_of_two(frac - p)]
+    m, (factor,), flip = _normalize(x, entries, ring, signed=signed)
     working = replace(out, ring=ring.bits, whole=3, frac=fine)
-    y = Real(_near_one(m, _inverse, working), working).untruncated(fine)
+    y = Real(_near_one(m, _inverse, working, flip).truncate(working), working).untruncated(fine)
     if mantissa != 1:
         y = scale(y, Public.of(m.share.trio.script, mantissa), working)
     return times(y.truncate(working), factor, fine + frac - exponent - out.frac, bound).truncate(
@@ -123,7 +148,8 @@ def reciprocal_of_count(x: Real, most: int, out: Fixed) -> Share:
     if fineness < 3:
         return reciprocal(x, out, signed=False)
     pieces = range((1 << fineness) - 1, (most << fineness) + 2)
-    return evaluate(Cut(x, fineness), fit(_inverse, fineness, pieces, SIZES[-1], out.frac), out)
+    table = fit(_inverse, fineness, pieces, SIZES[-1], out.frac)
+    return evaluate(Cut(x, fineness), table, out).truncate(out)
 
 
 def divider(y: Real) -> Callable[[Real], Share]:
@@ -146,9 +172,9 @@ def divider(y: Real) -> Callable[[Real], Share]:
     shifted = max(shifted, fits + stride + 1)
     ring = ring_for(max(shifted, final) + 1)
     entries = [entry(done) for done in range(0, max(out.whole, 1), stride)]
-    m, factors = _normalize(y, entries, ring, signed=True)
-    working = replace(out, ring=ring.bits)
-    inverse = _near_one(m, _inverse, replace(working, frac=fine))
+    m, factors, flip = _normalize(y, entries, ring, signed=True)
+    working, finer = replace(out, ring=ring.bits), replace(out, ring=ring.bits, frac=fine)
+    inverse = _near_one(m, _inverse, finer, flip if len(factors) % 2 else None).truncate(finer)
 
     def divide(x: Real) -> Share:
         share = x.share
@@ -165,14 +191,15 @@ def public_over(x: Public, y: Real) -> Share:
     fine = min(out.frac + _GUARD, ROOM - 1 - fits)
     spare = max(0, min(y.spare - 2, ROOM - 1 - fits - fine))
     ring = ring_for(fits + max(fine + spare, 1) + 1)
-    m, (factor,) = _normalize(y, [lambda p, s: s << out.whole - p], ring, signed=True)
+    m, (factor,), flip = _normalize(y, [lambda p, s: s << out.whole - p], ring, signed=True)
     working = replace(out, ring=ring.bits, whole=out.whole + 1)
-    inverse = _near_one(m, _inverse, replace(working, frac=fine))
+    inverse = _near_one(m, _inverse, replace(working, frac=fine), flip).truncate(working)
     power = Real(factor, replace(working, whole=out.frac + 1, frac=out.whole))
     scaled = scale(power.untruncated(out.frac), x, working, spare=spare).truncate(working)
     return times(scaled, inverse, fine, fits + fine + spare).truncate(out)
 
 
+@rotating
 def root(x: Real, out: Fixed, *, inverse: bool = False) -> Share:
     """The square root of x, or one over that."""
     top = min(out.whole + x.spare, (x.type.frac if inverse else x.type.whole) // 2 + 1) + 1
@@ -182,13 +209,21 @@ def root(x: Real, out: Fixed, *, inverse: bool = False) -> Share:
     def entry(p: int, _: int) -> int:
         return whole(mp.sqrt(mp.ldexp(1, -p if inverse else p)), fine)
 
-    m, (factor,) = _normalize(x, [entry], ring, signed=False, takes_zero=not inverse)
-    y = _near_one(m, _inverse_root if inverse else mp.sqrt, replace(out, ring=ring.bits, frac=fine))
+    m, (factor,), flip = _normalize(x, [entry], ring, signed=False, takes_zero=not inverse)
+    finer = replace(out, ring=ring.bits, frac=fine)
+    y = _near_one(m, _inverse_root if inverse else mp.sqrt, finer, flip).truncate(finer)
     return times(y, factor, 2 * fine - out.frac, top + 2 * fine).truncate(out)
 
 
+@rotating
 def log(x: Real, out: Fixed, *, base_two: bool = False) -> Share:
     function, unit = (_log2, mp.mpf(1)) if base_two else (mp.log, +mp.ln2)
-    ring = Ring(out.ring)
-    m, (offset,) = _normalize(x, [lambda p, _: whole(p * unit, out.frac)], ring, signed=False)
-    return _near_one(m, function, out, -unit) + offset.narrow(ring)
+    top = (max(x.type.whole, x.type.frac) + 2).bit_length()
+    ring = Ring(out.ring if x.type.exact else top + out.frac + 2)
+    m, (offset,), flip = _normalize(x, [lambda p, _: whole(p * unit, out.frac)], ring, signed=False)
+    if not flip:
+        return _near_one(m, function, out, None, -unit).truncate(out) + offset.narrow(ring)
+    y = _near_one(m, function, out, None, -unit, top)
+    wide = Ring(ring.bits + y.shift)
+    total = y.additive.narrow(wide) + raised(times_dealers(offset, flip.to(ring)), wide)
+    return Untruncated(total, y.shift, y.bound).truncate(out)

@@ -20,7 +20,7 @@ from triskel.plan.steps import Ring
 from triskel.protocols.compare import negative
 from triskel.protocols.lookup import SIZES, lookup_signed
 from triskel.protocols.multiply import times_dealers
-from triskel.protocols.shares import Additive, Masked, Share, reshare
+from triskel.protocols.shares import Additive, Share, reshare
 
 _LEAST_FRAC = 6
 
@@ -106,16 +106,9 @@ def _rough_terms(x: Real, keep: Share | None, axis: Any, width: int, frac: int) 
     bound = fine + 2 * frac + 2
     ring = snug(bound)
     (entry,), sign = lookup_signed(slot.masked, [table], ring)
-    factors = _local_factors(cut, frac).map(lambda y: y.to(ring))
+    factors = curves.exp_of_remainders(cut, frac, ring)
     known = reshare(Additive.between(trio, entry.halves * factors.c))
     return Untruncated(times_dealers(known, sign * factors.e), 2 * frac, bound)
-
-
-def _local_factors(cut: Cut, frac: int) -> Masked:
-    """e^(m / 2) and e^(r / 2), rounded to so many fraction bits."""
-    finer = frac + 3
-    factors = curves.exp_of_remainders(cut, ring_for(2 * finer + 1), finer)
-    return factors.map(lambda y: (y + 4).shift_signed(3))
 
 
 @functools.cache

@@ -80,7 +80,7 @@ def _place_fleeting(group: Group) -> int:
         buffer, _, bits = task.out
         if buffer.fleeting:
             # A draw is made before the group's other tasks run, so it shares with none of them.
-            if free[bits] and not buffer.drawn:
+            if not buffer.drawn and free[bits]:
                 buffer.address = free[bits].pop()
             else:
                 length = min(group.length, PIECE if buffer.drawn else lanes.BLOCK)

@@ -205,20 +205,20 @@ class _Block:
         for task in group.tasks:
             if task.op == "draw":
                 assert task.out is not None
-                size, fleeting = task.out.bits // 8, task.out.buffer.fleeting
-                memory = _memory(
-                    task.out.address, size * (min(count, PIECE) if fleeting else count)
-                )
+                bits, fleeting = task.out.bits, task.out.buffer.fleeting
+                length = min(count, PIECE) if fleeting else count
+                memory = _memory(task.out.address, -(-length * bits // 8))
                 draw = task.step.detail_as(Draw)
-                draws.append((draw.group, self._plan.offsets[draw], memory, size, fleeting))
+                draws.append((draw.group, self._plan.offsets[draw], memory, bits, fleeting))
 
         def run() -> None:
             for start in range(0, count, PIECE):
                 length = min(PIECE, count - start)
-                for hosts, offset, memory, size, fleeting in draws:
-                    at = 0 if fleeting else start * size
-                    piece = memory[at : at + length * size]
-                    state.streams[hosts].fill(piece, pages[hosts], offset + start * size)
+                for hosts, offset, memory, bits, fleeting in draws:
+                    done = start * bits >> 3
+                    at = 0 if fleeting else done
+                    piece = memory[at : at + (length * bits + 7 >> 3)]
+                    state.streams[hosts].fill(piece, pages[hosts], offset + done)
                 lanes.run(program, start, start + length)
 
         return run

@@ -24,6 +24,8 @@ from triskel.plan.steps import Repeat, Step
 #: Vector steps read and write a little past an array's end.
 _SLACK = 16 * LANES
 _LINE = 64
+#: A draw of up to so many bits an element is drawn packed, since unpacking is faster than AES.
+_NARROW = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +41,8 @@ class Buffer:
     fleeting: bool = False
     #: Whether a random stream fills it.
     drawn: bool = False
+    #: Whether several steps each write a part of it.
+    gathered: bool = False
     writers: list[Task] = field(default_factory=list)
 
 
@@ -97,6 +101,7 @@ class Layout:
         #: The buffers that stand for arrays of the outer block.
         self.borrowed: dict[Buffer, Place] = {}
         self.pools = {g: self._buffer(size) for g, size in plan.pools.items() if host in g}
+        self._homes = _homes(plan, host)
         for at in plan.rounds:
             self._add_round(at)
         # A root may be a message that nothing has unpacked yet.
@@ -128,8 +133,18 @@ class Layout:
 
     def _new(self, x: Step) -> Place:
         word = x.ring.word
-        place = self._places[x] = Place(self._buffer(x.size * word // 8), 0, word)
+        if x in self._homes:
+            whole, start = self._homes[x]
+            place = self._gathering(whole)._replace(offset=start * word // 8)
+        else:
+            place = Place(self._buffer(x.size * word // 8), 0, word)
+        self._places[x] = place
         return place
+
+    def _gathering(self, whole: Step) -> Place:
+        if whole not in self._places:
+            self._new(whole).buffer.gathered = True
+        return self._places[whole]
 
     def _emit(self, op: str, step: Step, out: Place | None, args: tuple, count: int = 0) -> None:
         if out and step.size == 0:
@@ -192,12 +207,14 @@ class Layout:
             pool = self.pools[detail.group]
             self._places[step] = Place(pool, plan.offsets[detail], step.ring.word)
         elif op == "gather":
-            rows, out = [self.place(row) for row in step.args], self._new(step)
-            count = step.args[0].size
-            for i, row in enumerate(rows):
-                self._emit(
-                    "copy", step, out._replace(offset=i * count * out.bits // 8), (row,), count
-                )
+            rows, out = [self.place(row) for row in step.args], self._gathering(step)
+            for row, x in zip(rows, step.args, strict=True):
+                if row != out and x.size:
+                    self._emit("copy", step, out, (row,), x.size)
+                out = out._replace(offset=out.offset + x.size * out.bits // 8)
+        elif op == "draw" and step.ring.bits <= _NARROW:
+            self._packed[step] = out = Place(self._buffer(step.payload), 0, step.ring.bits)
+            self._emit(op, step, out, (), step.size)
         elif op not in ("carry", "counter", "environment"):
             args, count = self._operands(step), step.size if op == "draw" else 0
             self._emit(op, step, self._new(step) if step.ring else None, args, count)
@@ -211,6 +228,8 @@ class Layout:
         tasks, self._tasks = self._tasks, []
         makers = {task.step: task for task in tasks if task.out is None}
         for task in reversed(tasks):
+            if task.out:
+                task.out.buffer.writers.pop()  # Only earlier tasks are left.
             for arg in task.args:
                 if isinstance(arg, Place):
                     for writer in arg.buffer.writers:
@@ -223,8 +242,6 @@ class Layout:
         levels: dict[int, dict[int, list[Task]]] = defaultdict(lambda: defaultdict(list))
         for task in tasks:
             levels[task.level][task.count].append(task)
-            if task.out:
-                task.out.buffer.writers.clear()
         for level in sorted(levels):
             self.actions += levels[level].pop(0, [])
             self.actions += [Group(*group) for group in levels[level].items()]
@@ -249,8 +266,24 @@ class Layout:
             for task in group.tasks:
                 assert task.out is not None
                 buffer = task.out.buffer
-                buffer.fleeting = buffer.first == buffer.last and task.op != "copy"
+                buffer.fleeting = buffer.first == buffer.last and not buffer.gathered
                 buffer.drawn = task.op == "draw"
+
+
+def _homes(plan: Schedule, host: str) -> dict[Step, tuple[Step, int]]:
+    """Arrays that are made in place within the one that gathers them, from some element on."""
+    homes: dict[Step, tuple[Step, int]] = {}
+    for whole in (x for at in plan.rounds for x in at.steps if x.op == "gather" and x.host == host):
+        start = 0
+        for x in whole.args:
+            size = x.size
+            while x.op == "alias" and x.args[0].size == size:
+                x = x.args[0]
+            # Vector steps write past the end of an array that ends within a vector.
+            if x.op != "gather" and size and (size % 64 == 0 or start + size == whole.size):
+                homes.setdefault(x, (whole, start))
+            start += size
+    return homes
 
 
 def _apart(writer: Task, read: Place, reader: Task) -> bool:

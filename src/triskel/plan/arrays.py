@@ -6,7 +6,7 @@ import numpy as np
 
 from triskel.kernels.words import summed
 from triskel.plan.ops import Call
-from triskel.plan.steps import Step
+from triskel.plan.steps import Shape, Step
 
 
 def gather(rows: Sequence[Step]) -> Step:
@@ -17,6 +17,14 @@ def gather(rows: Sequence[Step]) -> Step:
     if len(rows) == 1:
         return first.reshape(shape)
     return first.script.step("gather", first.host, first.ring, shape, rows)
+
+
+def chain(pieces: Sequence[Step], shape: Shape) -> Step:
+    """The elements of these arrays, one array after another, in a new shape."""
+    first = pieces[0]
+    if all(piece.is_zero for piece in pieces):
+        return first.filled(0, shape)
+    return first.script.step("gather", first.host, first.ring, shape, pieces)
 
 
 def take(x: Step, at: Sequence[int] | np.ndarray, axis: int = 0) -> Step:

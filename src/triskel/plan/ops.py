@@ -7,7 +7,7 @@
 | fill; constant | one number everywhere; an array known before the run | int; array |
 | resize | the same elements in words of another size | |
 | alias; strided | a run of the argument's elements; any view of them | int offset; `View` |
-| gather | its arguments, stacked | |
+| gather | its arguments' elements, one after another | |
 | matmul | a product of two stacks of matrices | a `View` or None for each |
 | to_planes, from_plane | elements to bit planes, and back (`kernels.planes`) | |
 | one_hot, bit_at, select_sum | the parts of a look-up (`kernels.lookup`) | the table, an array |

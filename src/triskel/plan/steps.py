@@ -221,6 +221,20 @@ class Step:
         """So many bits from `start` up, in a ring of their own."""
         return (self.to(Ring(self.ring.word)) >> start).to(Ring(bits))
 
+    def low_bits(self, bits: int, depth: int = 6) -> Step:
+        """An array that agrees with this one in so many low bits, and may be ready sooner.
+
+        It leaves out of a sum the terms that lie wholly above those bits.
+        """
+        if not depth or self.op not in _UPWARD or self.ring.planes:
+            return self
+        if self.op == "add" and (top := self.args[1]).op == "shl_by" and top.detail_as(int) >= bits:
+            return self.args[0]
+        args = tuple(x.low_bits(bits, depth - 1) for x in self.args)
+        if args == self.args:
+            return self
+        return self.script.step(self.op, self.host, self.ring, self.shape, args, self.detail)
+
     def view(self, layout: View) -> Step:
         """The elements rearranged; nothing is copied if they stay side by side."""
         if layout.contiguous or self.op == "fill":
@@ -278,6 +292,8 @@ class Step:
 
 _BY: dict[Op, Op] = {"add": "add_by", "sub": "sub_by", "mul": "mul_by"}
 _BY |= {"and": "and_by", "xor": "xor_by"}
+#: Ops in which a bit of the result depends on no higher bit of an argument.
+_UPWARD = frozenset({"add", "sub", "add_by", "sub_by", "sub_from", "alias"})
 _NUMBER_OPS: dict[Op, Callable[[int, int], int]] = {
     "add_by": int.__add__,
     "sub_by": int.__sub__,
@@ -298,6 +314,8 @@ class Script:
         self.block = self.root
         #: What the steps recorded from now on are charged to.
         self.origin: Hashable = None
+        #: Whether the steps are those of one slice of an array, which is not to be cut again.
+        self.slicing = False
         self._reusable: dict[object, Step] = {}
         self._reusing, self._numbers = False, itertools.count()
 

@@ -110,7 +110,7 @@ def to_planes(x: Masked, width: int) -> list[Masked]:
 
     These are not yet the bits of x = c + e, since the carries are missing.
     """
-    words = -(-x.e.size // 64)
+    words, x = -(-x.e.size // 64), x.map(lambda y: y.low_bits(width))
 
     def transpose(limb: Step, count: int) -> Step:
         if limb.is_zero:

@@ -11,7 +11,7 @@ tag of zeros if every element passed, and otherwise differs from it, except with
 total in any order, and a fault that repeats on two turns of a loop does not cancel.
 
 The totals are never opened, since with the key they would tell how far a value was out of range.
-`are_zero` tests them on shares.
+`scrambled_sum` tells a host only whether they cancel.
 """
 
 from collections import defaultdict
@@ -23,9 +23,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from triskel.plan.ops import Call
 from triskel.plan.steps import BIT, PLANES, Ring, Step
-from triskel.protocols import transfer
-from triskel.protocols.compare import is_zero
-from triskel.protocols.shares import Additive, Masked, Share, Trio
+from triskel.protocols.shares import Both, Masked, Share, Trio
 
 #: The bytes that are hashed under one key. Two different inputs of 2^16 blocks have tags that agree
 #: in 64 given bits for at most 2^-47 of the keys.
@@ -93,18 +91,29 @@ def _add_tag(flag: int, odd: bool, environment: Any, keys: np.ndarray, words: np
     environment.tally.totals[flag] ^= total
 
 
-def are_zero(trio: Trio, totals: Mapping[str, Step]) -> Share:
-    """Whether the XOR of some hosts' 64-bit words is zero, as a secret bit for each word.
+def scrambled_sum(trio: Trio, totals: Mapping[str, Step], to: str) -> Step:
+    """Words for one host: zero where the XOR of some hosts' 64-bit words is zero, else uniform.
 
-    Cost: about 400 bits for each, in 5 rounds; 1 more if a host is not one of the trio.
+    Two players other than that host gather the totals as XOR halves. They draw a random linear map
+    for each word, and send what it makes of their halves, under a mask that cancels.
+    Cost: 64 bits a word from each host that has a total or gathers; 2 rounds.
     """
-    shape = next(iter(totals.values())).shape
-    players = (trio.left, trio.right, trio.dealer)
-    parts = Additive.of([totals.get(h) or trio.script.fill(h, PLANES, shape, 0) for h in players])
+    script, shape = trio.script, next(iter(totals.values())).shape
+    pair = [host for host in (trio.left, trio.right, trio.dealer) if host != to][:2]
+    halves = Both(*(totals.get(host) or script.fill(host, PLANES, shape, 0) for host in pair))
     for host, words in totals.items():
-        if host not in players:
-            parts += transfer.share(trio, words).additive
-    c, pads = trio.open_masked(parts.halves)
-    e = parts.dealer + pads.a + pads.b
-    # c XOR e is zero exactly when c - e is.
-    return is_zero(Masked(c.to(Ring(64)), -e.to(Ring(64))), 64)
+        if host not in pair:
+            pad, copy = script.draw((host, pair[1]), PLANES, shape)
+            halves += Both(script.send(words + pad, pair[0]), copy)
+
+    def scramble(words: Step, rows: Step) -> Step:
+        return script.compute(words.host, Call(_mapped), [words, rows], PLANES, shape)
+
+    images = halves.map(scramble, Both(*script.draw(pair, PLANES, (*shape, 64))))
+    images += Both(*script.draw(pair, PLANES, shape))
+    return script.send(images.left, to) + script.send(images.right, to)
+
+
+def _mapped(words: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each word, the XOR of the rows that its set bits choose."""
+    return np.bitwise_xor.reduce(rows * (words[..., None] >> np.arange(64, dtype="u8") & 1), -1)

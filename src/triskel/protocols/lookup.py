@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from triskel.plan.steps import PLANES, Ring, Step
+from triskel.plan.steps import BIT, PLANES, Ring, Step
 from triskel.protocols.multiply import times_dealers
 from triskel.protocols.shares import Additive, Both, Masked, Share, reshare
 
@@ -21,9 +21,12 @@ _LIMB = 52  # 256 limbs of this many bits add up within a signed 64-bit word.
 
 
 def lookup_signed(
-    index: Masked, columns: Sequence[Sequence[int]], ring: Ring
+    index: Masked, columns: Sequence[Sequence[int]], ring: Ring, flip: Step | None = None
 ) -> tuple[list[Additive], Step]:
     """Each column's entry at `index` mod its length, times a sign; and that sign, at the dealer.
+
+    `flip` is the sign of another look-up, by which this one's is multiplied. A product of the two
+    entries then needs only one correction.
 
     Cost: one bit for each entry of a column, however many columns there are.
     """
@@ -46,12 +49,16 @@ def lookup_signed(
         total = sums.map(partial(_join, first=at, count=len(column), ring=ring))
         entries.append(Additive.between(trio, Both(total.left, -total.right)))
         at += len(column)
+    if flip:
+        bit = (bit + flip.field(1, 1).to(bit.ring)).to(BIT)
     return entries, (bit.to(ring) << 1) - 1
 
 
-def lookup(index: Masked, columns: Sequence[Sequence[int]], ring: Ring) -> list[Share]:
+def lookup(
+    index: Masked, columns: Sequence[Sequence[int]], ring: Ring, flip: Step | None = None
+) -> list[Share]:
     """Each column's entry at `index`. Cost: a bit an entry, and 6k bits a column; 2 rounds."""
-    entries, sign = lookup_signed(index, columns, ring)
+    entries, sign = lookup_signed(index, columns, ring, flip)
     return [reshare(times_dealers(reshare(entry), sign)) for entry in entries]
 
 

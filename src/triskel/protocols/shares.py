@@ -18,6 +18,8 @@ from typing import Any, NamedTuple, Self
 
 from triskel.plan.steps import Message, Ring, Script, Shape, Step
 
+_LARGE_MESSAGE = 1 << 15
+
 
 @dataclass(slots=True)
 class Both:
@@ -90,14 +92,15 @@ class Trio:
         """Give left and right halves of a value that the dealer knows. Cost: k bits.
 
         Left's half is a draw, and right is sent the value less that. The message waits until right
-        needs it, or until `beside` is ready if that is sooner.
+        needs it, or until `beside` is ready if that is sooner. If right never does, none is sent.
         """
         if value.is_zero:
             halves = (self.script.fill(h, value.ring, value.shape, 0) for h in self.others)
             return Dealt(Both(*halves), value, value)
         left, a = self.script.draw((self.left, self.dealer), value.ring, value.shape)
         b = value - a
-        return Dealt(Both(left, self.script.send(b, self.right, Message(True, beside))), a, b)
+        when = Message(lazy=True, beside=beside, optional=True)
+        return Dealt(Both(left, self.script.send(b, self.right, when)), a, b)
 
     def open_masked(self, halves: Both) -> tuple[Both, Dealt]:
         """Open u + v under a mask: left and right both learn m = u + v - p - q.
@@ -107,8 +110,12 @@ class Trio:
         """
         pads = self.pads(halves.left.ring, halves.left.shape)
         masked = halves - pads.halves
+        # Large ones wait to cross. If one went ahead, each link would idle in every second round.
+        cross = masked.left.payload > _LARGE_MESSAGE and not self.script.slicing
         send = self.script.send
-        return masked + Both(send(masked.right, self.left), send(masked.left, self.right)), pads
+        to_left = send(masked.right, self.left, Message(beside=masked.left if cross else None))
+        to_right = send(masked.left, self.right, Message(beside=masked.right if cross else None))
+        return masked + Both(to_left, to_right), pads
 
     @property
     def others(self) -> tuple[str, str]:
@@ -199,6 +206,11 @@ class Additive(_Linear):
         """The sum of left's and right's halves."""
         return cls(halves, trio.script.fill(trio.dealer, halves.left.ring, halves.left.shape, 0))
 
+    def cast_as(self, trio: Trio) -> Additive:
+        """The same three terms, with the same players in other roles. Cost: nothing."""
+        terms = {term.host: term for term in self.arrays()}
+        return Additive(Both(terms[trio.left], terms[trio.right]), terms[trio.dealer])
+
     def plus(self, number: int) -> Additive:
         return Additive(Both(self.halves.left + number, self.halves.right), self.dealer)
 
@@ -227,8 +239,8 @@ class Share(_Linear):
 
     c: Both
     dealt: Dealt
-    #: What the dealer has already dealt about this secret, so that a second use sends nothing.
-    memo: dict[Any, Both] = field(default_factory=dict)
+    #: Work on this secret that a second use need not repeat, such as what the dealer has dealt.
+    memo: dict[Any, Any] = field(default_factory=dict)
 
     def arrays(self) -> tuple[Step, ...]:
         halves, a, b = self.dealt
@@ -261,6 +273,17 @@ class Share(_Linear):
         halves, a, b = self.dealt
         pairs = (halves.left, self.c.left), (halves.right, self.c.right), (a, b)
         return {pair[0].host: pair for pair in pairs}
+
+    def cast_as(self, trio: Trio) -> Share:
+        """The same three shares, with the same players in other roles. Cost: nothing."""
+        (left, right, dealer), (halves, a, b) = self.holdings(), self.dealt
+        # By its holder, and the other player that holds it.
+        held = {(left, right): self.c.left, (left, dealer): halves.left, (dealer, left): a}
+        held |= {(right, left): self.c.right, (right, dealer): halves.right, (dealer, right): b}
+        left, right, dealer = trio.left, trio.right, trio.dealer
+        halves = Both(held[left, dealer], held[right, dealer])
+        dealt = Dealt(halves, held[dealer, left], held[dealer, right])
+        return Share(Both(held[left, right], held[right, left]), dealt)
 
     @cached_property
     def e(self) -> Step:
