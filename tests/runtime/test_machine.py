@@ -1,6 +1,7 @@
 """Random scripts and programs, which exercise the schedule, fusion and the reuse of memory."""
 
 import operator
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -189,7 +190,11 @@ def test_what_travels_is_noise_that_never_repeats_across_turns_stages_and_runs()
     for _ in range(2):
         runtime.evaluate_computation(zeros, {"x": np.zeros(300), "y": np.zeros(300)})
         # All but the helper's 300 bits, which it sends in the clear.
-        frames += [frame for _, _, frame in runtime.frames if len(frame) != 38]
+        sent = [(to, frame) for _, to, frame in runtime.frames if len(frame) != 38]
+        # The two halves of a verdict are equal if the guards pass. They are a few words each.
+        verdicts = {x for x, count in Counter(sent).items() if count == 2 and len(x[1]) < 100}
+        assert len(verdicts) == 3
+        frames += [x[1] for x in sent if x not in verdicts] + [x[1] for x in verdicts]
     every = np.concatenate([np.frombuffer(frame, np.uint64, len(frame) // 8) for frame in frames])
     assert len(np.unique(every)) == len(every) > 100_000
     ones = np.unpackbits(every.view(np.uint8)).reshape(-1, 64).mean(0)

@@ -102,16 +102,17 @@ class Trio:
         when = Message(lazy=True, beside=beside, optional=True)
         return Dealt(Both(left, self.script.send(b, self.right, when)), a, b)
 
-    def open_masked(self, halves: Both) -> tuple[Both, Dealt]:
+    def open_masked(self, halves: Both, *, cross: bool = False) -> tuple[Both, Dealt]:
         """Open u + v under a mask: left and right both learn m = u + v - p - q.
 
-        Returns m, and the fresh pads p and q, whose sum only the dealer knows.
+        Returns m, and the fresh pads p and q, whose sum only the dealer knows. With `cross`,
+        neither message goes before the other is ready.
         Cost: 2k bits; 1 round.
         """
         pads = self.pads(halves.left.ring, halves.left.shape)
         masked = halves - pads.halves
-        # Large ones wait to cross. If one went ahead, each link would idle in every second round.
-        cross = masked.left.payload > _LARGE_MESSAGE and not self.script.slicing
+        # If one large message went ahead, each link would stand idle in every second round.
+        cross |= masked.left.payload > _LARGE_MESSAGE and not self.script.slicing
         send = self.script.send
         to_left = send(masked.right, self.left, Message(beside=masked.left if cross else None))
         to_right = send(masked.left, self.right, Message(beside=masked.right if cross else None))

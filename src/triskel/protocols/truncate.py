@@ -59,7 +59,7 @@ def shifted(x: Additive, shift: int, ring: Ring) -> Additive:
         return Additive.between(trio, Both(high.left, -high.right))
     offset = 1 << kept - 2
     ends = Both(halves.left + (offset << shift), -halves.right)
-    differ = reshare(Additive.between(trio, ends.field(shift + kept - 1, 1)))
+    differ = Share(*trio.open_masked(ends.field(shift + kept - 1, 1), cross=True))
     borrow = bit_to_number(differ, Ring(ring.bits - kept + 1)).halves.to(ring) << kept - 1
     high = ends.field(shift, kept - 1).to(ring)
     return Additive.between(trio, Both(high.left - offset, -high.right) + borrow)
