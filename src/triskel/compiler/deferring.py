@@ -13,6 +13,7 @@ _WHOLE = SCALINGS | {"cast", "where"}
 
 def spreads(node: Node, user: Node) -> bool:
     """Whether the user is known to have more elements."""
+    node = user.args[user.args.index(node)]  # All of it, if this is one shard's portion.
     return node.shape is not None and user.shape is not None and user.size > node.size
 
 

@@ -48,6 +48,8 @@ class Guards:
         #: By the last of those `where`s, the bits that wait for its condition.
         self._waiting: dict[Node, list[tuple[Node, Share]]] = {}
         self._fed: list[Step] = []
+        #: Each host's shards, if it has any.
+        self.shards: Mapping[str, Sequence[str]] = {}
 
     def before_verdict(self) -> set[Node]:
         """All that must run for the guards to be complete. Any other reveal can wait for them."""
@@ -66,7 +68,7 @@ class Guards:
             return None
         script.origin = self.sites[-1].blamed[-1].origin
         loops = [step for step in script.root.steps if step.op == "loop"]
-        return verdict.give(script, hosts, [*self._fed, *loops])
+        return verdict.give(script, hosts, [*self._fed, *loops], self.shards)
 
     def watch(self, node: Node) -> Watch:
         """What the function that works out a node needs to know of its guards."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -111,9 +111,15 @@ class Verdict:
         self._errors = _grouped(errors, 2**terms.error_bits - 1 if terms.recipients else 1)
         self._warnings = _grouped(others, terms.warning_bits)
 
-    def give(self, script: Script, hosts: Sequence[str], fed: Sequence[Step]) -> Step:
+    def give(
+        self,
+        script: Script,
+        hosts: Sequence[str],
+        fed: Sequence[Step],
+        shards: Mapping[str, Sequence[str]],
+    ) -> Step:
         """Record the verdict, to follow the steps `fed`. A run that failed never passes the
-        barrier that this returns.
+        barrier that this returns. The totals of a host's `shards` count as its own.
 
         Cost: 192 bits for each flag that a host is told, and 2 rounds.
         """
@@ -121,13 +127,16 @@ class Verdict:
         flags = (*self._errors, *self._warnings)
         read, ready = Call(_read, flags, stops), script.barrier("", fed)
         players = sorted({host for site in self._sites for host in site.players})
-        totals = {
-            host: script.compute(
-                host, read, [script.environment(host), ready], PLANES, (len(flags),)
-            )
-            for host in players
-        }
-        decided = []
+
+        def total(host: str) -> Step:
+            args = [script.environment(host), ready]
+            own = script.compute(host, read, args, PLANES, (len(flags),))
+            return sum((script.send(total(x), host) for x in shards.get(host, ())), own)
+
+        def decide(call: Call, told: Step) -> Step:
+            return script.compute(told.host, call, [script.environment(told.host), told])
+
+        totals, decided = {host: total(host) for host in players}, []
         for host in hosts:
             if host in self._terms.recipients:
                 call, told = Call(_decide, stops - 1, True), totals
@@ -136,8 +145,12 @@ class Verdict:
                 told = {holder: words.rows(stops - 1, 1) for holder, words in totals.items()}
             else:
                 continue
-            args = [script.environment(host), scrambled_sum(trio, told, host)]
-            decided.append(script.compute(host, call, args))
+            opened = scrambled_sum(trio, told, host)
+            if stops and shards:  # They must hear before their worker stops.
+                heard = [script.send(opened.rows(call.args[0], 1), x) for x in shards[host]]
+                decided += [decide(Call(_decide, 0, False), x) for x in heard]
+                opened = script.after(script.barrier("", heard), opened)
+            decided.append(decide(call, opened))
         return script.barrier("", decided)
 
     def findings(self, tally: Tally) -> list[Finding]:
