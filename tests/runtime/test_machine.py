@@ -1,7 +1,6 @@
 """Random scripts and programs, which exercise the schedule, fusion and the reuse of memory."""
 
 import operator
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -190,12 +189,9 @@ def test_what_travels_is_noise_that_never_repeats_across_turns_stages_and_runs()
     for _ in range(2):
         runtime.evaluate_computation(zeros, {"x": np.zeros(300), "y": np.zeros(300)})
         # All but the helper's 300 bits, which it sends in the clear.
-        sent = [(to, frame) for _, to, frame in runtime.frames if len(frame) != 38]
-        # The two halves of a verdict are equal if the guards pass. They are a few words each.
-        verdicts = {x for x, count in Counter(sent).items() if count == 2 and len(x[1]) < 100}
-        assert len(verdicts) == 3
-        frames += [x[1] for x in sent if x not in verdicts] + [x[1] for x in verdicts]
+        frames += [frame for _, _, frame in runtime.frames if len(frame) != 38]
     every = np.concatenate([np.frombuffer(frame, np.uint64, len(frame) // 8) for frame in frames])
-    assert len(np.unique(every)) == len(every) > 100_000
+    # The two halves of a verdict are equal when the guards pass: one word for each host and run.
+    assert len(np.unique(every)) + 3 * 2 == len(every) > 100_000
     ones = np.unpackbits(every.view(np.uint8)).reshape(-1, 64).mean(0)
     assert np.abs(ones - 0.5).max() < 0.01
