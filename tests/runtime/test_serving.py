@@ -19,6 +19,7 @@ from triskel.reports.disclosure import disclosures
 from triskel.storage import resident
 from triskel.storage.backends import FolderStorage
 from triskel.storage.share_files import Save
+from triskel.storage.shelves import shelf_of
 
 PLAYERS = ("clinic", "lab", "helper")
 GOLDEN = Path(__file__).parent / "data" / "shares_version_2"
@@ -289,6 +290,33 @@ def test_a_deep_program_counts_its_rounds_as_progress(monkeypatch):
     told, deep = [], on_shares(lambda x: functools.reduce(operator.mul, [x] * 12), 1.0)
     tk.LocalRuntime().evaluate_computation(*deep, progress=lambda *x: told.append(x))
     assert told == [(i + 1, len(told)) for i in range(len(told))] and len(told) > 10
+
+
+def test_the_draft_of_a_killed_worker_is_removed_and_a_live_one_is_not(tmp_path):
+    shelf = shelf_of(FolderStorage(tmp_path))
+    live = shelf.draft("k.lab.share")
+    (path,) = tmp_path.iterdir()
+    abandoned = Path(shutil.copy(path, f"{path}x"))
+    shelf.draft("k.lab.share").close()
+    assert list(tmp_path.iterdir()) == [path] and not abandoned.exists()
+    live.close()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_calibrated_program_keeps_its_types(runtime):
+    @tk.computation
+    def score(
+        x: tk.Argument(clinic, NUMBER, shape=X.shape), w: tk.Argument(lab, NUMBER, shape=W.shape)
+    ):
+        with joint:
+            return tk.identity(x @ w, placement=clinic)
+
+    share, query = tk.share_once(
+        "k", ["w"], tk.calibrate(score, [{"x": X, "w": W}], tolerance=0.01)
+    )
+    assert runtime.evaluate_computation(share, {"w": W}).report.bytes_sent < W.nbytes
+    got = runtime.evaluate_computation(query, {"x": X})["output_0"]
+    np.testing.assert_allclose(got, X @ W, atol=0.01 * abs(X @ W).max())
 
 
 def test_share_once_names_what_it_could_share():

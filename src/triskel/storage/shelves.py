@@ -6,6 +6,9 @@ step is a rename, so a file of any size is written once.
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
+import hashlib
 import io
 import os
 import shutil
@@ -115,9 +118,14 @@ class _FolderShelf(Shelf):
 class _FileDraft(Draft):
     def __init__(self, name: str, final: Path, staged: Path) -> None:
         self._name, self._final, self._staged = name, final, staged
-        with _os_errors(name, "written"):
+        prefix = f".saving-{hashlib.sha256(os.fsencode(final.name)).hexdigest()[:16]}-"
+        with _os_errors(name, "written"), _renaming:
             final.parent.mkdir(parents=True, exist_ok=True)
-            descriptor, path = tempfile.mkstemp(dir=final.parent, prefix=".saving-")
+            for other in final.parent.glob(f"{prefix}*"):
+                _remove_if_abandoned(other)
+            descriptor, path = tempfile.mkstemp(dir=final.parent, prefix=prefix)
+            with contextlib.suppress(OSError):  # Some file systems have no locks.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
         self._file, self._path = open(descriptor, "w+b"), Path(path)  # noqa: SIM115
         self._close = weakref.finalize(self, _discard, self._file, self._path)
 
@@ -151,10 +159,15 @@ class _FileDraft(Draft):
 
 def _discard(file: BinaryIO, path: Path) -> None:
     path.unlink(missing_ok=True)
-    try:  # noqa: SIM105
+    with contextlib.suppress(OSError):  # The disk is full, and an error has said so already.
         file.close()
-    except OSError:  # The disk is full, and the error that said so is on its way.
-        pass
+
+
+def _remove_if_abandoned(draft: Path) -> None:
+    """A draft is locked for as long as its process lives. One that was killed leaves gigabytes."""
+    with contextlib.suppress(OSError), draft.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        draft.unlink()
 
 
 def _stamp(status: os.stat_result) -> Hashable:
