@@ -114,3 +114,11 @@ def test_a_model_that_would_rest_on_few_people_fails(
 def test_a_duration_cannot_carry_one_persons_value(patients):
     with pytest.raises(TriskelError, match="unlike the rest"):
         tk.stats.survival(patients, duration="1e6 - income * (age == 97)", event="died")
+
+
+def test_the_end_of_a_curve_does_not_date_one_persons_event(patients):
+    options = {"duration": "income", "by": "arm", "times": range(10_000, 90_000, 5000)}
+    one = tk.stats.survival(patients, event="age == 97", **options)
+    assert np.isnan(one.at_risk[0]).all()
+    assert not np.isnan(one.at_risk[1]).all()
+    assert one.logrank is None

@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import date
-from typing import Any
+from typing import Any, NoReturn
 
 from triskel.cluster.config import Roster
 from triskel.errors import ArgumentError
@@ -151,7 +151,7 @@ def line_of(text: str, *keys: str) -> str:
     return f", line {text.count(chr(10), 0, start - 1) + 1}" if start else ""
 
 
-def _unknown(key: str) -> None:
+def _unknown(key: str) -> NoReturn:
     if "." in key:
         raise _MistakeError("is not a key of a study. If it is a file, move it below [tables].")
     remedy = nearest(key, _KEYS) or f" Delete it, or use one of {', '.join(_KEYS)}."
@@ -167,8 +167,8 @@ def _whole(value: Any, low: int, high: int) -> int:
 
 def _title(value: Any) -> str:
     title = " ".join(value.split()) if isinstance(value, str) else ""
-    if not 0 < len(title) <= _LONGEST_TITLE or not title.isprintable():
-        raise _MistakeError(f"must be up to {_LONGEST_TITLE} printable letters, in double quotes.")
+    if not 0 < len(title) <= _LONGEST_TITLE:
+        raise _MistakeError(f"must be up to {_LONGEST_TITLE} letters, in double quotes.")
     return title
 
 

@@ -30,7 +30,7 @@ class Need(NamedTuple):
     optional: bool = False
     share: Fraction = Fraction(1)
 
-    def count(self, people: Expr) -> Expr:
+    def measure(self, people: Expr) -> Expr:
         """What is held against the threshold, from a count of those rows' people. NULL passes."""
         if self.share != 1:
             top, bottom = map(whole, self.share.as_integer_ratio())

@@ -164,7 +164,7 @@ class Query:
             Basis(next(found), basis.named, True, tuple(grouped.keys), apart)
             for basis, (_, apart) in counts.items()
         ]
-        self.needed = {y: [x._replace(expr=y.count(next(found))) for x in counted] for y in needs}
+        self.needed = {y: [x._replace(expr=y.measure(next(found))) for x in counted] for y in needs}
         bases = [basis.rewritten(mapping) for basis in singles] + counted
         tests = [*(apply(x.op, x.left, mapping[x.right]) for x in ties), *outside]
         self.region, self.order = Region(), []

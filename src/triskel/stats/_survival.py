@@ -93,15 +93,16 @@ class Survival:
             shown, grid = self._grid(time)
             sizes, deaths = members.sum(1), members @ tk.cast(event, WIDE)
             large = self._enough(members @ self._shares)
-            told = large & self._may_show(members @ tk.where(event, self._shares, 0))
+            affected = members @ tk.where(event, self._shares, 0)
+            told = large & self._may_show(affected)
             shown |= {
                 "rows": tk.where(large, sizes, -1),
                 "events": tk.where(told, deaths, -1),
             }
-            shown |= self._curves(time, event, groups, grid)
+            shown |= self._curves(time, event, groups, grid, told)
             if len(self.groups) > 1:
                 statistic, freedom = _logrank(self._order, members, tk.cast(event, WIDE))
-                given = tk.cast(large, tk.int32).sum() > 1
+                given = (tk.cast(large, tk.int32).sum() > 1) & self._may_show(affected.sum())
                 shown["statistic"] = tk.where(given, statistic, 0)
                 shown["freedom"] = tk.where(given, freedom, 0)
         return self.session.deliver(shown)
@@ -153,9 +154,17 @@ class Survival:
         return enough(people, self.options.min_count) | (people < NOBODY)
 
     def _curves(
-        self, time: Expression, event: Expression, groups: Expression, grid: Expression
+        self,
+        time: Expression,
+        event: Expression,
+        groups: Expression,
+        grid: Expression,
+        told: Expression,
     ) -> Outputs:
-        """(groups, times): the rows at risk or -1, the survival, and Greenwood's sum."""
+        """(groups, times): the rows at risk or -1, the survival, and Greenwood's sum.
+
+        A group whose events are too few to be `told` has no curve: its end would date the first.
+        """
         members = tk.cast(groups, WIDE)
         at_risk = tk.maximum((members * members.cumsum(1)).sum(0), 1)
         first, second = _FINE / tk.stack([at_risk, tk.maximum(at_risk - 1, 1)])
@@ -166,7 +175,7 @@ class Survival:
         counted = tk.stack([members, tk.where(groups, self._shares, 0)])
         left = counted @ tk.cast(time[:, None] < grid - CLOSE, WIDE)
         remaining = counted.sum(2, keepdims=True) - left
-        shown = self._enough(remaining[1])
+        shown = self._enough(remaining[1]) & told[:, None]
         if self._fewest > 1:
             shown = self._spaced(tk.stack([events, left[1]]), shown)
         return {
