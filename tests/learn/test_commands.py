@@ -187,6 +187,6 @@ def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(triskel,
         )
         line = f"describe --data clinic=clinic.csv --cluster {cluster.file('analyst')}"
         assert "569 rows" in approved(line)
-        assert "'outcome' as category" in shown["clinic"]
+        assert "'outcome': in figures" in shown["clinic"]
         clinic.write_text(clinic.read_text() + "P999,11,12,400,0.1,benign\n")
         assert "570 rows" in triskel(line)
