@@ -3,7 +3,7 @@
 import numpy as np
 
 import triskel as tk
-from triskel.cli.rebuild import methods
+from triskel.cli.rebuild import method_named
 from triskel.sql.given import given
 from triskel.tables.requests import open_request
 
@@ -45,7 +45,7 @@ def lined_up(runtime, **options):
 
 
 def job_of(method, tables, options=None, **more):
-    with open_request(methods()[method], tables, options or {}, to="clinic", **more) as job:
+    with open_request(method_named(method), tables, options or {}, to="clinic", **more) as job:
         return job
 
 

@@ -8,7 +8,7 @@ from soak_deployment import PARTIES, Deployment
 from studying import STUDY
 
 import triskel as tk
-from triskel.cli.rebuild import account_of, methods
+from triskel.cli.rebuild import account_of, method_named
 from triskel.cluster import judge
 from triskel.cluster.approvals import HELD, Approvals, today
 from triskel.cluster.config import read_roster
@@ -68,7 +68,7 @@ class Clinic:
         own = OPTIONS[method] | (options or {})
         request = Request(method, own, None, query, None, PARTIES, ("clinic",), None, 10)
         runtime = tk.LocalRuntime({x: self.site.data(x) for x in PARTIES})
-        job = build(request._replace(**changes), methods()[method], runtime)
+        job = build(request._replace(**changes), method_named(method), runtime)
         return Submitted.read(encoding.dumps(job.graph), self.roster, job.request.encode())
 
     def ask(self, *args, client="analyst", **options):

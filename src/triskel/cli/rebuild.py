@@ -6,6 +6,7 @@ otherwise load. The child gets the request and nothing else, and has limits on t
 
 from __future__ import annotations
 
+import importlib
 import logging
 import os
 import resource
@@ -21,16 +22,23 @@ if TYPE_CHECKING:
 
 CPU_SECONDS, WALL_SECONDS = 120, 600
 MEMORY = 4 << 30
+#: The module of each method, which has it under its name in capitals.
+_METHODS = {
+    "query": "triskel.sql._method",
+    **dict.fromkeys(("describe", "train", "predict"), "triskel.learn._methods"),
+    **dict.fromkeys(("fit", "survival"), "triskel.stats._requests"),
+}
 
 log = logging.getLogger("triskel.worker")
 
 
-def methods() -> dict[str, Method]:
-    from triskel.learn._methods import DESCRIBE, PREDICT, TRAIN
-    from triskel.sql._method import QUERY
-    from triskel.stats._requests import FIT, SURVIVAL
+def method_named(name: str) -> Method:
+    """Only its own module is loaded, since imports take most of the child's time."""
+    from triskel.errors import FormatError
 
-    return {x.name: x for x in (QUERY, DESCRIBE, FIT, SURVIVAL, TRAIN, PREDICT)}
+    if name not in _METHODS:
+        raise FormatError("The request names no method of this release.")
+    return getattr(importlib.import_module(_METHODS[name]), name.upper())
 
 
 def account_of(data: bytes) -> Account:
@@ -41,8 +49,7 @@ def account_of(data: bytes) -> Account:
     from triskel.tables.requests import build
 
     request = Request.decode(data)
-    if (method := methods().get(request.method)) is None:
-        raise FormatError("The request names no method of this release.")
+    method = method_named(request.method)
     job = build(request, method)
     # Standing rules read the request, so it may say nothing that its program ignores.
     if job.request.encode() != request.encode():
