@@ -57,6 +57,7 @@ def command(
     helper: tables.Helper = None,
     note: tables.Note = "",
     wait: tables.Wait = False,
+    shards: tables.Shards = 1,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
@@ -73,13 +74,24 @@ def command(
     workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
+            data,
+            row_id,
+            join,
+            exclude,
+            workers,
+            helper,
+            where=where,
+            query=query,
+            table=table,
+            shards=shards,
         ) as given,
         open_request(DESCRIBE, given, options, to=to, min_count=min_count, epsilon=epsilon) as job,
     ):
         if out:
             _paper.check_path(out, given)
-        summary = with_budget(job.plan.summary(tables.carry_out(job, inspect, save_program)), job)
+        summary = with_budget(
+            job.plan.summary(tables.carry_out(job, inspect, save_program, shards=shards)), job
+        )
     if as_json:
         typer.echo(json.dumps(to_plain(summary)))
     else:

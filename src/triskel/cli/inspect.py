@@ -38,6 +38,9 @@ def command(
             metavar="FILE", help="Draw the graph in a .dot file, or a .svg with Graphviz."
         ),
     ] = None,
+    shards: Annotated[
+        int, typer.Option(metavar="N", min=1, max=64, help="Show what spreads over N shards.")
+    ] = 1,
     full: Annotated[
         bool,
         typer.Option("--full", help="List everything, however long: each node of a model too."),
@@ -75,7 +78,7 @@ def command(
     rows = sum(len(part.rows) for part in details if not isinstance(part, str))
     if rows > _MOST_ROWS and not full:
         details = [*costs[: cost is None], f"The details take {rows:,} rows. Add --full for them."]
-    show([summary(graph, prepared, cost, needs), *details])
+    show([summary(graph, prepared, cost, needs), *details, *shard_parts(prepared, shards)])
     if draw:
         _draw(prepared, draw)
 
@@ -94,6 +97,13 @@ def show(parts: list[Part]) -> None:
 def cost_parts(prepared: Graph) -> list[Part]:
     cost, needs = _predicted(prepared)
     return [*_cost_parts(prepared, cost, False), *(f"It needs {need}." for need in needs)]
+
+
+def shard_parts(prepared: Graph, shards: int) -> list[Part]:
+    from triskel.compiler.sharding import Shards
+    from triskel.reports.spread import spread_parts
+
+    return spread_parts(prepared, Shards(shards))
 
 
 def _predicted(prepared: Graph) -> tuple[Cost | None, list[str]]:

@@ -44,6 +44,7 @@ def command(
     helper: tables.Helper = None,
     note: tables.Note = "",
     wait: tables.Wait = False,
+    shards: tables.Shards = 1,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
@@ -57,12 +58,21 @@ def command(
     workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
+            data,
+            row_id,
+            join,
+            exclude,
+            workers,
+            helper,
+            where=where,
+            query=query,
+            table=table,
+            shards=shards,
         ) as given,
         open_prediction(given, owned, to, out, weights.value) as job,
     ):
         try:
-            outputs = tables.carry_out(job, inspect, save_program, saves=True)
+            outputs = tables.carry_out(job, inspect, save_program, shards=shards, saves=True)
         except TriskelError as error:
             if weights is Weights.LOAD and repr(shares_key(*job.request.model or ())) in str(error):
                 error.args = (f"{error}\nTo share the model, run once with `--weights save`.",)

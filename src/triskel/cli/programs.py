@@ -25,6 +25,12 @@ ProgramName = Annotated[
         "or a .moose or .session file.",
     ),
 ]
+Shards = Annotated[
+    int,
+    typer.Option(
+        metavar="N", min=1, max=64, help="Spread each local host's work on rows over N processes."
+    ),
+]
 Arguments = Annotated[
     list[str] | None,
     typer.Option(
@@ -77,6 +83,14 @@ def read_program(text: str) -> tuple[Runnable, Path]:
         problem = f"has no computation {name!r}" if name else "has several computations"
         raise ArgumentError(f"{file} {problem}. Write {file}:NAME, with one of {', '.join(found)}.")
     return next(iter(found.values())), folder
+
+
+def check_shards(count: int, cluster: object) -> None:
+    if cluster and count != 1:
+        raise ArgumentError(
+            "A cluster's operators choose its shards, with `triskel worker --shards`. "
+            "Leave out --shards."
+        )
 
 
 def pairs(items: list[str] | None, option: str, form: str) -> dict[str, str]:

@@ -34,6 +34,7 @@ def command(
     helper: tables.Helper = None,
     note: tables.Note = "",
     wait: tables.Wait = False,
+    shards: tables.Shards = 1,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
@@ -57,11 +58,15 @@ def command(
     lined_up = Tables(files, id=row_id, join=join.value, exclude=exclude or ()) if files else None
     with workers as runtime:
         named = tables.named_files(table)
-        asked = given(sql, named, data=lined_up, runtime=runtime, helpers=helper or ())
+        asked = given(
+            sql, named, data=lined_up, runtime=runtime, helpers=helper or (), shards=shards
+        )
         with open_request(
             QUERY, asked, options, to=to, out=out, min_count=min_count, epsilon=epsilon
         ) as job:
-            outputs = tables.carry_out(job, inspect, save_program, saves=out is not None)
+            outputs = tables.carry_out(
+                job, inspect, save_program, shards=shards, saves=out is not None
+            )
             spent = spending(job)
     plan, session = job.plan, job.session
     if out is None:

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from triskel.cli.programs import Arguments, ProgramName, pairs, read_arguments, read_program
+from triskel.cli.programs import (
+    Arguments,
+    ProgramName,
+    Shards,
+    check_shards,
+    pairs,
+    read_arguments,
+    read_program,
+)
 from triskel.cli.progress import progress_bar
 from triskel.cli.tables import Wait
 from triskel.errors import ArgumentError, StorageError
@@ -38,6 +46,7 @@ def command(
         Path | None, typer.Option(metavar="FOLDER", help="Where to write each output as NAME.npy.")
     ] = None,
     wait: Wait = False,
+    shards: Shards = 1,
     report: Annotated[bool, typer.Option("--report", help="Show costs by link and line.")] = False,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Only check the number types, in the clear.")
@@ -62,6 +71,7 @@ def command(
         arguments = computation.arguments(arguments)
     if key and not cluster:
         raise ArgumentError("Local workers make their own keys. Add --cluster, or leave out --key.")
+    check_shards(shards, cluster)
     graph, arguments = bind(computation, arguments)
     folders = _folders(graph.hosts, home, data)
     results = _results(out) if out else None
@@ -75,7 +85,7 @@ def command(
         progress_bar("Running") as progress,
         tk.Cluster(cluster, key=key, wait=wait)
         if cluster
-        else tk.local_cluster(graph.hosts, storage=folders) as runtime,
+        else tk.local_cluster(graph.hosts, storage=folders, shards=shards) as runtime,
     ):
         result = runtime.evaluate_computation(graph, arguments, progress=progress)
     _show(result, results)

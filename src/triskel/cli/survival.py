@@ -42,6 +42,7 @@ def command(
     helper: tables.Helper = None,
     note: tables.Note = "",
     wait: tables.Wait = False,
+    shards: tables.Shards = 1,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
@@ -59,9 +60,20 @@ def command(
     workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
+            data,
+            row_id,
+            join,
+            exclude,
+            workers,
+            helper,
+            where=where,
+            query=query,
+            table=table,
+            shards=shards,
         ) as given,
         open_request(SURVIVAL, given, stated(options), to=to, min_count=min_count) as job,
     ):
-        curves = job.plan.curves(tables.carry_out(job, inspect, save_program), confidence)
+        curves = job.plan.curves(
+            tables.carry_out(job, inspect, save_program, shards=shards), confidence
+        )
     findings.show(curves, as_json, plot)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from triskel.cli.programs import Shards as Shards
 from triskel.cli.programs import pairs
 from triskel.cli.progress import progress_bar
 from triskel.errors import ArgumentError, TriskelError
@@ -134,6 +135,7 @@ def open_tables(
     where: str | None = None,
     query: str | None = None,
     table: list[str] | None = None,
+    shards: int = 1,
 ) -> Iterator[Tables]:
     import triskel as tk
 
@@ -145,7 +147,7 @@ def open_tables(
         )
     files = pairs(data, "--data", "OWNER=FILE")
     with workers as runtime:
-        shared: dict[str, Any] = {"runtime": runtime, "helpers": helpers or ()}
+        shared: dict[str, Any] = {"runtime": runtime, "helpers": helpers or (), "shards": shards}
         own: dict[str, Any] = {"id": row_id, "join": join.value, "exclude": exclude or ()}
         tables = tk.learn.Tables(files, **own, **shared) if files else None
         if tables is None or where is not None or query is not None:
@@ -178,14 +180,14 @@ def named_files(items: list[str] | None) -> dict[str, list[tuple[str, str]]]:
 
 
 def carry_out(
-    job: Job, inspect: bool, program: Path | None, *, saves: bool = False
+    job: Job, inspect: bool, program: Path | None, *, saves: bool = False, shards: int = 1
 ) -> Mapping[str, Any]:
     """Run a request and return its outputs; or show it or write its program, and end the command.
 
     Unless the program `saves` its result, it is run only if this client may receive that.
     """
     import triskel as tk
-    from triskel.cli.inspect import cost_parts, show
+    from triskel.cli.inspect import cost_parts, shard_parts, show
     from triskel.compiler.passes import prepare
     from triskel.reports.listing import disclosure_parts
 
@@ -198,7 +200,8 @@ def carry_out(
                 *plan.notes(),
                 *getattr(plan, "steps", list)(),
                 *disclosure_parts(graph),
-                *cost_parts(prepare(graph)),
+                *cost_parts(prepared := prepare(graph)),
+                *shard_parts(prepared, shards),
             ]
         )
     if program:

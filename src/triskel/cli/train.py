@@ -100,6 +100,7 @@ def command(
     helper: tables.Helper = None,
     note: tables.Note = "",
     wait: tables.Wait = False,
+    shards: tables.Shards = 1,
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
@@ -134,7 +135,16 @@ def command(
     workers = tables.connect(cluster, key, note, wait)
     with (
         tables.open_tables(
-            data, row_id, join, exclude, workers, helper, where=where, query=query, table=table
+            data,
+            row_id,
+            join,
+            exclude,
+            workers,
+            helper,
+            where=where,
+            query=query,
+            table=table,
+            shards=shards,
         ) as given,
         open_request(TRAIN, given, train_options(target, recipe), to=to, out=out) as job,
     ):
@@ -142,7 +152,7 @@ def command(
         if plot:
             check_curves(plan.card, validated=bool(holdout or cv))
         saves = bool(out) and not (as_json or plot)
-        outputs = tables.carry_out(job, inspect, save_program, saves=saves)
+        outputs = tables.carry_out(job, inspect, save_program, shards=shards, saves=saves)
     if secret:
         fate = (
             f"{', '.join(session.players)} keep shares of the model. "

@@ -59,6 +59,20 @@ def command(
             "Repeatable.",
         ),
     ] = None,
+    shards: Annotated[
+        int, typer.Option(metavar="N", help="Spread a run's work on many rows over N processes.")
+    ] = 1,
+    ray: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="The Ray cluster on which shards run. By default, they run on this machine.",
+        ),
+    ] = None,
+    shard_ports: Annotated[
+        str | None,
+        typer.Option(metavar="FIRST-LAST", help="Where shards may listen. By default, any port."),
+    ] = None,
 ) -> None:
     """Serve one party's data folder, running only the programs that you approve."""
     from triskel import kernels
@@ -67,6 +81,7 @@ def command(
     from triskel.cluster.approvals import Approvals
     from triskel.cluster.config import Address, read_roster
     from triskel.cluster.judge import Judge
+    from triskel.cluster.shards.crew import Sharding, port_range
     from triskel.cluster.tls import Endpoint
     from triskel.files import TABLE_SUFFIXES
     from triskel.storage.served import ServedFolder
@@ -82,6 +97,7 @@ def command(
     endpoint = Endpoint.of(roster, key, roster.parties, "party")
     party, storage = roster.parties[endpoint.name], ServedFolder(data)
     address = Address.parse(listen) if listen else party.address
+    sharding = Sharding(shards, ray, address.host, port_range(shard_ports))
     for file in publish or ():
         if os.path.isabs(file) or os.path.isdir(storage.root / file):
             raise ArgumentError(f"--publish {file}: give the path of a file, relative to {data}.")
@@ -112,9 +128,12 @@ def command(
             except TriskelError as error:
                 log.warning("%s is published, but cannot be described as it is", file)
                 approvals.explain(error, "")
+    sharding.check_ray()
     kernels.warm()
     gc.freeze()
     listeners = worker.listen(address)
     log.info("%s serves %s at %s", endpoint.name, storage.root, address)
-    worker.Worker(endpoint, storage, approvals).serve(listeners, stop)
+    server = worker.Worker(endpoint, storage, approvals)
+    server.sharding = sharding
+    server.serve(listeners, stop)
     log.info("%s has stopped", endpoint.name)

@@ -22,6 +22,7 @@ from triskel.cluster.messages import Message
 from triskel.cluster.policy import ABSENT
 from triskel.cluster.processes import ENDED, LENGTH, NEWS, READY
 from triskel.cluster.programs import Submitted
+from triskel.cluster.shards.crew import Sharding
 from triskel.cluster.tls import Endpoint
 from triskel.cluster.worker import Worker
 from triskel.errors import RunError, TriskelError
@@ -132,7 +133,9 @@ def _set_up(lifeline: socket.socket) -> Worker:
     else:
         storage = open_storage(values.unpack(Message("", "", {"values": source}, buffers)))
     endpoint = Endpoint.throwaway(setup["name"], roster_of(setup), setup["key"])
-    return Worker(endpoint, storage, TrustInParent())
+    worker = Worker(endpoint, storage, TrustInParent())
+    worker.sharding = Sharding(setup["shards"])
+    return worker
 
 
 if __name__ == "__main__":

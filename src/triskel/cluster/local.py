@@ -14,6 +14,7 @@ from triskel.cluster import keys, values
 from triskel.cluster.client import WorkerRuntime
 from triskel.cluster.config import Address, Client, Limits, Party, Roster
 from triskel.cluster.processes import LOOPBACK, Processes
+from triskel.cluster.shards.crew import Sharding
 from triskel.cluster.slow_links import Relay, SlowLinks
 from triskel.cluster.text import listed
 from triskel.cluster.tls import Endpoint
@@ -33,7 +34,7 @@ _Store = tuple[object, list[memoryview]]
 
 
 def local_cluster(
-    names: Iterable[Any], *, storage: Mapping[Any, Source] | None = None
+    names: Iterable[Any], *, storage: Mapping[Any, Source] | None = None, shards: int = 1
 ) -> "LocalCluster":
     """Start a worker process for each host, joined by mutual TLS with throwaway keys.
 
@@ -44,8 +45,9 @@ def local_cluster(
         names: The hosts, by name or placement.
         storage: For any host, its folder or a dictionary of values. A dictionary is copied into
             the worker, and later runs on this cluster see what earlier ones saved there.
+        shards: Spread each host's work on many rows over so many processes.
     """
-    return LocalCluster(names, by_host(storage))
+    return LocalCluster(names, by_host(storage), shards=shards)
 
 
 def roster_of(setup: Mapping[str, Any]) -> Roster:
@@ -68,7 +70,9 @@ class LocalCluster(WorkerRuntime):
         names: Iterable[str],
         storage: Mapping[str, Source],
         slow_links: SlowLinks | None = None,
+        shards: int = 1,
     ) -> None:
+        self._shards = Sharding(shards).count
         hosts = _check_names(names, storage)
         stores = {host: _describe(storage.get(host)) for host in hosts}
         resources = contextlib.ExitStack()
@@ -91,7 +95,7 @@ class LocalCluster(WorkerRuntime):
         expires = datetime.now(UTC) + timedelta(days=keys.MAX_DAYS)
         pairs = {name: keys.generate("local", expires) for name in (*ports, parent)}
         members = {name: certificate.der for name, (_, certificate) in pairs.items()}
-        common = {"parent": parent, "members": members, "ports": peer_ports}
+        common = {"parent": parent, "members": members, "ports": peer_ports, "shards": self._shards}
         self._processes.set_up(
             {
                 host: ({**common, "name": host, "key": pairs[host][0], "storage": store}, arrays)

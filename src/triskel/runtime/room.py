@@ -38,7 +38,8 @@ class Room(NamedTuple):
         """Raise `RefusedError` unless the host's part of a stage fits."""
         from triskel.machine.footprint import footprint
 
-        together = [x for x in stage.hosts if x == host or x in self.neighbours]
+        hosts = (x for party in stage.hosts for x in (party, *stage.shards.of(party)))
+        together = [x for x in hosts if x == host or x in self.neighbours]
         process = psutil.Process().memory_info()
         own, shared = _left_to_process(process.vms), _left_on_machine(process.rss)
         disk = _left_on_disk()

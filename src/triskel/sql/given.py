@@ -65,6 +65,7 @@ def given(
     exclude: Sequence[str] = (),
     runtime: Runtime | None = None,
     helpers: Sequence[str] = (),
+    shards: int = 1,
 ) -> QueryTables:
     """Check what a user gave. The query is parsed now, so that a slip costs no time."""
     if isinstance(tables, Tables):
@@ -73,6 +74,7 @@ def given(
         raise ArgumentTypeError(_FORM)
     if data is not None:
         runtime, helpers = runtime or data.runtime, helpers or data.helpers
+        shards = max(shards, data.shards)
     frames = _Frames(runtime)
     named: Named = {}
     for name, files in tables.items():
@@ -97,6 +99,7 @@ def given(
         exclude=exclude,
         runtime=runtime,
         helpers=helpers,
+        shards=shards,
         text=text,
         named=named,
         data=data,

@@ -255,7 +255,9 @@ def open_session(
         root = _root([*(path for _, path in tables._owned()), *reads], out)
         players = _players(tables, named, recipients, None)
         hosts = list(dict.fromkeys([*named, *players]))
-        runtime = stack.enter_context(tk.local_cluster(hosts, storage=dict.fromkeys(hosts, root)))
+        runtime = stack.enter_context(
+            tk.local_cluster(hosts, storage=dict.fromkeys(hosts, root), shards=tables.shards)
+        )
         yield Session(tables, runtime, players, recipients, root)
 
 

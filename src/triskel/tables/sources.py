@@ -30,6 +30,7 @@ class Tables:
         runtime: Where to run; then all paths are inside their owners' folders. By default, a
             local cluster is started for each call.
         helpers: The hosts that make up the three players, if there are fewer owners.
+        shards: With no `runtime`, spread each host's work on many rows over so many processes.
     """
 
     files: Mapping[str, Any]
@@ -39,6 +40,7 @@ class Tables:
     exclude: Sequence[str] = ()
     runtime: Runtime | None = None
     helpers: Sequence[str] = ()
+    shards: int = 1
 
     def __post_init__(self) -> None:
         given = list(self.files.values()) if isinstance(self.files, Mapping) else []
@@ -54,6 +56,11 @@ class Tables:
             raise ArgumentError(
                 "A data frame is on this machine, and a `runtime` reads its owners' folders. "
                 "Leave out `runtime`, or save the frame in its owner's folder and give its name."
+            )
+        if self.runtime is not None and self.shards != 1:
+            raise ArgumentError(
+                "A cluster's operators choose its shards, with `triskel worker --shards`. "
+                "Ask for shards only in a local run."
             )
         for field in ("exclude", "helpers"):
             names = getattr(self, field)
