@@ -6,7 +6,12 @@ import statsmodels.formula.api as smf
 from rehearsing import Rehearsing
 
 import triskel as tk
+from triskel.cli.rebuild import account_of
+from triskel.cluster.request import File, Lined, Query, Request
 from triskel.errors import TriskelError
+from triskel.learn._methods import DESCRIBE
+from triskel.tables import concerns, persons
+from triskel.tables.requests import build
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +127,16 @@ def test_the_end_of_a_curve_does_not_date_one_persons_event(patients):
     assert np.isnan(one.at_risk[0]).all()
     assert not np.isnan(one.at_risk[1]).all()
     assert one.logrank is None
+
+
+def test_a_stack_too_large_to_sort_is_a_concern_until_a_condition_counts_it(runtime, monkeypatch):
+    monkeypatch.setattr(persons, "MOST_SORTED", 23)
+    monkeypatch.setattr(concerns, "MOST_SORTED", 23)
+    data = Lined((File("a", "north.csv"), File("b", "south.csv")), None, "exact", ())
+    options = {"by": [], "full": False, "quantiles": [], "tests": []}
+    for query, rows in ((None, 16), (Query("TRUE", True, {}, None, ()), np.nan)):
+        request = Request("describe", options, data, query, None, tuple("abc"), ("a",), None, 10)
+        job = build(request, DESCRIBE, runtime)
+        assert ("--where TRUE" in str(account_of(job.request.encode()).facts)) == (query is None)
+        with pytest.warns(UserWarning, match="the same rows"):
+            np.testing.assert_equal(job.plan.summary(job.run()).rows, [rows])

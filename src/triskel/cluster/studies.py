@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,7 +64,9 @@ class Studies:
         path, heading = self._folder / study.id, {"version": VERSION, "time": now()}
         with self._records.locked():
             revised = path.exists()
-            self._record("study installed", study.id, study, text=data.decode("utf-8-sig"))
+            rules = {key: x for key, x in asdict(study).items() if key != "title"}
+            until = study.until and str(study.until)
+            self._record("study installed", study.id, study, **rules | {"until": until})
             replace_file(path, json.dumps(heading).encode() + b"\n" + data)
         return revised
 
@@ -72,7 +75,7 @@ class Studies:
             remove_file(self._folder / entry.id)
             self._record("study revoked", entry.id, entry.study)
 
-    def _record(self, event: str, name: str, study: Study | None, **more: str) -> None:
+    def _record(self, event: str, name: str, study: Study | None, **more: object) -> None:
         self._records.record(event, id=name, study=study and study.title, uid=os.getuid(), **more)
 
 

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from triskel.cluster.account import Use
-from triskel.cluster.request import Request
+from triskel.cluster.request import File, Request
 from triskel.cluster.text import quoted
 from triskel.files.codebook import Codebook
+from triskel.files.names import fold
+from triskel.tables.persons import MOST_SORTED
 
 #: The roles in which a column's values only tell rows apart.
 _AS_KEYS = {"join", "partition", "person", "read"}
@@ -24,6 +26,13 @@ class Concern(NamedTuple):
 EXTREME = Concern(
     "extreme",
     "It takes a smallest or largest value, which is one person's. Use a quantile, such as 0.95.",
+)
+
+
+_APART = Concern(
+    "counting",
+    f"Its stacked tables may have over {MOST_SORTED:,} rows, so somebody whom two owners have "
+    "would count twice. Add `--where TRUE`, which counts people over all owners.",
 )
 
 
@@ -54,7 +63,15 @@ def steep(expr: str) -> Concern:
 
 def of_uses(request: Request, uses: Iterable[Use]) -> Iterator[Concern]:
     """Those of the columns that a method takes straight from their files."""
-    ids = {file: identifying(request.codebook(file)) for file in request.tables}
+    codebooks = {file: request.codebook(file) for file in request.tables}
+    ids = {file: identifying(codebook) for file, codebook in codebooks.items()}
+    taken: dict[File, set[str]] = {file: set() for file in codebooks}
     for use in uses:
-        if use.column in ids[use.file] and not _AS_KEYS.issuperset(use.roles):
+        if use.column not in ids[use.file]:
+            taken[use.file].add(fold(use.column))
+        elif not _AS_KEYS.issuperset(use.roles):
             yield misused(use.column)
+    for columns in taken.values():
+        stack = [codebooks[file].rows for file, own in taken.items() if own == columns]
+        if len(stack) > 1 and sum(stack) > MOST_SORTED:
+            yield _APART

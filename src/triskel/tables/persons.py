@@ -22,6 +22,8 @@ from triskel.tables.table import Table
 PERSON = "\0person"
 #: Less than any row's weight.
 NOBODY = 2.0**-28
+#: A larger stack is not sorted, which would cost far more than its sums. Each owner counts alone.
+MOST_SORTED = 50_000
 #: A tag has so many more bits than the number of rows, so one person in 2^this shares theirs.
 _SPARE_BITS = 16
 

@@ -90,7 +90,8 @@ class Arranged:
         self.id, self.told = layout.id, layout.inner
         # A join matches each id once, so people who are known by it cannot repeat.
         joined_by = layout.id if len(layout.stacks) > 1 else None
-        self._spread = next((x for x in layout.stacks if _is_spread(x, joined_by)), None)
+        spread = (x for x in layout.stacks if _is_spread(x, joined_by))
+        self._spread = next((x for x in spread if x.rows <= persons.MOST_SORTED), None)
         self._personal = self._spread or next(
             (x for x in layout.stacks if any(_person(s, layout.id) for s in x.sources)), None
         )
