@@ -1,5 +1,7 @@
 """`tk.calibrate`, as its users meet it."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -192,7 +194,7 @@ def test_saved_shares_keep_their_type_and_their_whole_range():
 
 
 @pytest.mark.parametrize("private", [False, True])
-@pytest.mark.parametrize("name", ["torch_bert", "xgboost_regressor"])
+@pytest.mark.parametrize("name", ["torch_bert", "bins"])
 def test_an_onnx_model(name, private):
     data, inputs = zoo.model(name)[:2]
     storage = {"clinic": inputs, "lab": {"m.onnx": data}}
@@ -235,6 +237,19 @@ def test_a_cast_that_hides_low_bits_still_does():
     assert (run(program, arguments) % 0.25 == 0).all()
     with pytest.raises(tk.ArgumentError, match="No types bring 'output_0' within"):
         calibrated(coarse, x, tolerance=1e-4)
+
+
+def test_random_draws_do_not_count_as_errors():
+    x = RNG.normal(size=400)
+    program, arguments = calibrated(lambda x: x * x + tk.random.normal((400,), dtype=NUMBER), x)
+    assert 0.8 < np.std(run(program, arguments) - x * x) < 1.2
+
+
+def test_a_stored_calibrated_program_still_runs():
+    program = tk.load_program(Path(__file__).parents[1] / "data" / "calibrated_v1.triskel")
+    x = np.linspace(-2, 2, 12).reshape(3, 4)
+    want = jax.nn.softmax(jax.nn.gelu(x @ x.T, approximate=False) * 0.3)
+    assert error(run(program, {"x": x}), want) < 1e-2
 
 
 def test_a_program_with_no_real_secret_is_left_as_it_is():

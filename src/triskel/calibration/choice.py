@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from triskel.calibration.roles import Role, Roles, encoder, fixed_type
+from triskel.calibration.roles import Role, Roles, fixed_type
 from triskel.calibration.survey import Seen
 from triskel.compiler.deferring import defers
 from triskel.compiler.operands import compact
@@ -205,7 +205,7 @@ class Choice:
         if role is Role.WHOLE:
             return Bits(whole, 0)
         if role is Role.ENTRY:
-            return Bits(whole, frac if encoder(node) else min(frac, old.frac))
+            return Bits(whole, frac if self.roles.encoder(node) else min(frac, old.frac))
         if role is Role.PRODUCT:
             return Bits(whole, min(frac, sum(self._factor_frac(node, x) for x in node.args)))
         if self.retypes(node):
@@ -289,9 +289,16 @@ class Choice:
             return asked
         seen = self._needs.seen
         shrinks = any(seen[x].count > 4 * seen[node].count > 0 for x in operands(node) if x.secret)
-        return 0 if shrinks and node not in self._waiting else asked if asked <= WORD else 0
+        return 0 if shrinks and node not in self._waiting else asked
 
     def _backward(self, node: Node, asked: int, sources: Any) -> Iterator[tuple[Node, int]]:
+        """The ring that a node needs of each source. A sum is widened for the widest ring alone,
+        since all its terms would have to be made there."""
+        for source, ring in self._rings(node, asked, sources):
+            if ring <= WORD or self.roles[source] is not Role.EXACT:
+                yield source, ring
+
+    def _rings(self, node: Node, asked: int, sources: Any) -> Iterator[tuple[Node, int]]:
         role = self.roles.get(node)
         if not (taken := [x for x in sources if x in self.roles]):
             return

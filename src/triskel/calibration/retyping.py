@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from triskel.calibration.choice import Choice, is_reader
-from triskel.calibration.roles import Role, encoder, fixed_type
+from triskel.calibration.roles import Role, fixed_type
 from triskel.compiler.operands import compact
 from triskel.compiler.proofs import is_reveal, with_guards
 from triskel.dtypes import DType
@@ -101,7 +101,7 @@ class _Retyping:
 
     def _encoded(self, node: Node, dtype: DType) -> Node:
         """The value that a host shares. If it can, the host rounds to the new type in one go."""
-        if not (chain := encoder(node)):
+        if not (chain := self._roles.encoder(node)):
             return self._as(node.args[0], dtype)
         new = self._b.at(chain[0]).cast(self._new[chain[0].args[0]], dtype)
         for move in chain[1:]:

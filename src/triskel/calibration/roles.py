@@ -68,14 +68,6 @@ def spelled_out(graph: Graph) -> Graph:
     return prepare(build.rewrite(prepare(graph), rule))
 
 
-def encoder(entry: Node) -> list[Node]:
-    """The host's nodes from the cast that made a shared number to the last move, or else []."""
-    chain = [entry.args[0]]
-    while OPS[(node := chain[0]).op].moves and len(operands(node)) == 1:
-        chain.insert(0, node.args[0])
-    return chain if node.op == "cast" and not node.args[0].dtype.is_fixedpoint else []
-
-
 class Roles(dict[Node, Role]):
     """The role of each secret fixed-point node of a graph."""
 
@@ -95,9 +87,11 @@ class Roles(dict[Node, Role]):
         )
         # Data that is compared as it came must still equal what it equalled before.
         compared = [x for node in graph.nodes for x in _compared(node)]
-        near = dataflow.reaching(graph, compared, lambda x: self.get(x) is Role.EXACT)
-        #: The entries that their hosts round as they did, and the public numbers that they meet.
+        near = dataflow.reaching(graph, compared, self._is_exact)
+        #: The entries that their hosts round as they did, with the public numbers that they meet
+        #: and the products that pick from them.
         self.faithful = {x for x in near | self.delicate if x.public or self.get(x) is Role.ENTRY}
+        self.faithful |= {x for x in near if self.get(x) is Role.PRODUCT and self._is_exact(x)}
         saved = [x.args[-1] for x in graph.roots if x.op == "save" and x.secret]
         #: The sums that are saved. They may grow from run to run, so they keep their integer bits.
         self.lasting = dataflow.reaching(graph, saved, lambda x: self.get(x) is Role.EXACT)
@@ -125,6 +119,34 @@ class Roles(dict[Node, Role]):
         if node.op != "cast" or not (is_real(node) and node.args[0].dtype.is_fixedpoint):
             return False
         return fixed_type(node).frac < min(self._coarsest, fixed_type(node.args[0]).frac)
+
+    def encoder(self, entry: Node) -> list[Node]:
+        """The host's nodes from the cast that made a shared number to the last move.
+
+        It is empty unless that cast may round to another type. One that the host goes on to use may
+        not: the host may work out what the rounding lost, and share that too.
+        """
+        chain = [entry.args[0]]
+        while OPS[(node := chain[0]).op].moves and len(operands(node)) == 1:
+            chain.insert(0, node.args[0])
+        free = node.op == "cast" and not node.args[0].dtype.is_fixedpoint
+        return chain if free and self._is_only_shared(node) else []
+
+    def _is_only_shared(self, node: Node) -> bool:
+        return all(
+            x.secret or x.op == "shape" or (OPS[x.op].moves and self._is_only_shared(x))
+            for x in self.graph.users[node]
+        )
+
+    def _is_exact(self, node: Node) -> bool:
+        """Whether it need round nothing, as when one-hot bits pick rows from a table."""
+        if self.get(node) is not Role.PRODUCT:
+            return self.get(node) is Role.EXACT
+        factors = list(node.args)
+        for i, x in enumerate(factors):
+            while OPS[x.op].moves and len(operands(x)) == 1:
+                x = factors[i] = x.args[0]
+        return Role.WHOLE in map(self.get, factors)
 
     def _makes_whole(self, node: Node) -> bool:
         if not (node.secret and node.args and node.args[0] in self):

@@ -75,7 +75,7 @@ class Run(OverflowTracker):
     def _ideal(self, node: Node, values: list[Any]) -> Any:
         if not OPS[node.op].random:
             return super()._ideal(node, values)
-        self._turns[key := (node.op, node.attrs.get("draw"))] += 1
+        self._turns[key := (node.op, node.attrs.get("draw", node))] += 1
         rows = [np.arange(len(values[0]))] if node.op == "shuffle" else values
         drawn = self._draws.values.setdefault((key, self._turns[key]), super()._ideal(node, rows))
         return values[0][drawn.astype(np.intp)] if node.op == "shuffle" else drawn

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from triskel.calibration.gradients import rule_for, shaped_like
-from triskel.calibration.roles import Role, Roles, encoder
+from triskel.calibration.roles import Role, Roles
 from triskel.calibration.runs import Draws, Run
 from triskel.dtypes import Fixed
 from triskel.graph import dataflow
@@ -60,7 +60,7 @@ class Survey(Run):
         self.seen: dict[Node, Seen] = defaultdict(Seen)
         self._samples, self._probes = samples, -(-_PROBES // samples)
         entries = (x for x, role in given.items() if role is Role.ENTRY and x not in given.faithful)
-        self._unrounded = {node for entry in entries for node in encoder(entry)}
+        self._unrounded = {node for entry in entries for node in given.encoder(entry)}
         self._followed = dataflow.forward(given.graph, lambda x, before: x.secret or any(before))
 
     def results(self, arguments: Mapping[str, Any], draws: Draws) -> list[Any]:
