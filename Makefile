@@ -26,7 +26,7 @@ checks: docs
 docs: .venv/installed-dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-.PHONY: coverage bench bench-sql soak fuzz installs
+.PHONY: coverage bench bench-sql bench-models soak fuzz installs
 
 coverage: .venv/installed-dev
 	$(BIN)/coverage erase
@@ -51,6 +51,18 @@ bench-sql: .venv/installed-dev .venv-tpch/installed
 .venv-tpch/installed:
 	$(PYTHON) -m venv .venv-tpch
 	.venv-tpch/bin/pip install --quiet tpchgen-cli duckdb==1.5.5 duckdb-extension-tpch==1.5.5
+	touch $@
+
+# For less: make bench-models BENCH="bert --texts 2 --skip uncalibrated timing"
+bench-models: .venv/installed-dev .venv-torch/installed
+	$(BIN)/pip install --quiet --editable '.[models]'
+	.venv-torch/bin/python benchmarks/export_models.py .models
+	$(BIN)/python benchmarks/models.py $(BENCH)
+
+.venv-torch/installed:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install --quiet torch==2.13.0
+	.venv-torch/bin/pip install --quiet transformers onnx onnxscript
 	touch $@
 
 soak: .venv/installed-dev

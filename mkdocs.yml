@@ -33,6 +33,7 @@ nav:
       - Say what your table holds: codebooks.md
       - Run JAX on shares: jax.md
       - Run an ONNX model: onnx.md
+      - Choose types from samples: calibration.md
       - Serve and tune a model: serving.md
       - Deploy workers: deployment.md
       - Review and audit requests: approving.md
