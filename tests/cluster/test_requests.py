@@ -119,6 +119,7 @@ def test_the_golden_request_is_read_written_and_built():
         {"recipients": []},
         {"note": "x" * 1001},
         {"query": None},
+        {"options": {"deep": json.loads("[" * 70 + "]" * 70)}},
         {"model": {"owner": "lab", "key": "./model.onnx"}},
         {"descriptions": [{"file": {"owner": "lab (you)", "key": "a.csv"}, "told": {}}]},
     ],

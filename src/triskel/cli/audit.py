@@ -123,7 +123,8 @@ def _happened(line: Line) -> str:
 
 
 def _long(value: object) -> bool:
-    return isinstance(value, dict | list)
+    """Such as a study's whole text, which `--json` has."""
+    return isinstance(value, dict | list) or "\n" in str(value)
 
 
 def _totals(audit: Audit, folder: Path) -> Iterator[str]:

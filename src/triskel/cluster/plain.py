@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+MAX_DEPTH = 64
 
 
 def to_plain(value: Any) -> Any:
@@ -52,8 +53,15 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """JSON from anybody. What is not JSON is a `ValueError`."""
+    """JSON from anybody. What is not JSON, or nests too deep, is a `ValueError`."""
     try:
-        return json.loads(data)
+        value = json.loads(data)
     except (ValueError, RecursionError):
         raise ValueError("it is not JSON") from None
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (x.values() if type(x) is dict else x for x in level if type(x) in (dict, list))
+        level = [item for items in nested for item in items]
+    if level:
+        raise ValueError(f"it nests over {MAX_DEPTH} deep")
+    return value
