@@ -5,7 +5,7 @@ import numpy as np
 import triskel as tk
 from triskel.cli.rebuild import method_named
 from triskel.sql.given import given
-from triskel.tables.requests import open_request
+from triskel.sql.requests import open_request
 
 NAMED = {"p": {"clinic": "patients.csv"}, "l": {"lab": "labs.csv"}}
 DATA = {"clinic": "patients.csv", "lab": "labs.csv"}

@@ -9,7 +9,7 @@ import triskel as tk
 from triskel.cluster.request import File, Query, Request
 from triskel.files import answers
 from triskel.sql._method import QUERY
-from triskel.tables.requests import build
+from triskel.sql.requests import build
 
 PLAYERS = ("a", "b", "c")
 PATIENTS = """version = 1

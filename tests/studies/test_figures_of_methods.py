@@ -10,8 +10,8 @@ from triskel.cli.rebuild import account_of
 from triskel.cluster.request import File, Lined, Query, Request
 from triskel.errors import TriskelError
 from triskel.learn._methods import DESCRIBE
+from triskel.sql.requests import build
 from triskel.tables import concerns, persons
-from triskel.tables.requests import build
 
 
 @pytest.fixture(scope="module")

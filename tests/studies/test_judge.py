@@ -18,8 +18,8 @@ from triskel.cluster.studies import Studies
 from triskel.cluster.study import METHODS
 from triskel.errors import HeldError
 from triskel.graph import encoding
+from triskel.sql.requests import build
 from triskel.storage.served import ServedFolder
-from triskel.tables.requests import build
 
 PATIENTS, VISITS = File("clinic", "patients.csv"), File("lab", "visits.csv")
 OPTIONS = {

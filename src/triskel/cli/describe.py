@@ -66,8 +66,8 @@ def command(
     from triskel.learn._describing import with_budget
     from triskel.learn._methods import DESCRIBE, describe_options
     from triskel.learn._summary import to_plain
-    from triskel.tables.budgets import checked
-    from triskel.tables.requests import open_request
+    from triskel.sql.budgets import checked
+    from triskel.sql.requests import open_request
 
     options = describe_options(by, full or out is not None, quantiles or (), test or (), max_rows)
     epsilon = checked(epsilon, max_rows)

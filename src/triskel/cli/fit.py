@@ -79,9 +79,9 @@ def command(
     save_program: tables.SaveProgram = None,
 ) -> None:
     """Fit a regression across owners' tables, with intervals, p-values and effect ratios."""
+    from triskel.sql.requests import open_request
     from triskel.stats._options import FitOptions
     from triskel.stats._requests import FIT, stated
-    from triskel.tables.requests import open_request
 
     options = FitOptions(
         formula,

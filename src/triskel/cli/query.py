@@ -44,9 +44,9 @@ def command(
     from triskel.sql._api import Shown
     from triskel.sql._method import QUERY
     from triskel.sql.answering import check_options
+    from triskel.sql.budgets import capping, checked, spending
     from triskel.sql.given import given
-    from triskel.tables.budgets import capping, checked, spending
-    from triskel.tables.requests import open_request
+    from triskel.sql.requests import open_request
     from triskel.tables.sources import Tables
 
     check_options(min_count or 0, out)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from triskel.cluster.account import Account
-    from triskel.tables.requests import Method
+    from triskel.sql.requests import Method
 
 CPU_SECONDS, WALL_SECONDS = 120, 600
 MEMORY = 4 << 30
@@ -45,8 +45,8 @@ def account_of(data: bytes) -> Account:
     """Build an encoded request in this process."""
     from triskel.cluster.request import Request
     from triskel.errors import FormatError
-    from triskel.tables.accounts import account
-    from triskel.tables.requests import build
+    from triskel.sql.accounts import account
+    from triskel.sql.requests import build
 
     request = Request.decode(data)
     method = method_named(request.method)

@@ -47,9 +47,9 @@ def command(
     save_program: tables.SaveProgram = None,
 ) -> None:
     """Show survival curves across owners' tables, with numbers at risk and the log-rank test."""
+    from triskel.sql.requests import open_request
     from triskel.stats._options import SurvivalOptions
     from triskel.stats._requests import SURVIVAL, stated
-    from triskel.tables.requests import open_request
 
     try:
         grid = None if times is None else tuple(map(float, times.split(",")))

@@ -19,7 +19,7 @@ from triskel.errors import ArgumentError, TriskelError
 if TYPE_CHECKING:
     from triskel.learn import Tables
     from triskel.runtime.base import Runtime
-    from triskel.tables.requests import Job
+    from triskel.sql.requests import Job
     from triskel.tables.session import Session
 
 

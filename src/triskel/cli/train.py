@@ -112,7 +112,7 @@ def command(
     from triskel.learn._methods import TRAIN, train_options
     from triskel.learn._recipe import Recipe
     from triskel.learn._training import is_secret
-    from triskel.tables.requests import open_request
+    from triskel.sql.requests import open_request
 
     named = classes.split(",") if classes else None
     classifies = None if task is None else task is Task.CLASSIFY

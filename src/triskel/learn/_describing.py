@@ -6,8 +6,8 @@ from dataclasses import replace
 from triskel.learn import _paper
 from triskel.learn._methods import DESCRIBE, describe_options
 from triskel.learn._summary import Summary
-from triskel.tables.budgets import checked, spending
-from triskel.tables.requests import Job, open_request
+from triskel.sql.budgets import checked, spending
+from triskel.sql.requests import Job, open_request
 from triskel.tables.sources import FilePath, Tables
 
 

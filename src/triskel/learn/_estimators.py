@@ -20,8 +20,8 @@ from triskel.learn._prediction import Fitted
 from triskel.learn._recipe import Recipe
 from triskel.learn._training import is_secret
 from triskel.machine.exchange import Progress
+from triskel.sql.requests import open_request
 from triskel.storage.backends import FolderStorage
-from triskel.tables.requests import open_request
 from triskel.tables.sources import FilePath, Tables
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from triskel.runtime.base import Runtime
 from triskel.runtime.report import Report
 from triskel.sql._method import QUERY
 from triskel.sql.answering import check_options
+from triskel.sql.budgets import capping, checked, spending
 from triskel.sql.given import given
+from triskel.sql.requests import open_request
 from triskel.sql.selecting import selectable
-from triskel.tables.budgets import capping, checked, spending
-from triskel.tables.requests import open_request
 from triskel.tables.sources import FilePath, Tables
 
 #: A longer result shows only its first rows in Python.

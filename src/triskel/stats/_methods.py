@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from triskel.sql.requests import open_request
 from triskel.stats._curves import Curves
 from triskel.stats._options import FitOptions, SurvivalOptions, check_confidence
 from triskel.stats._requests import FIT, SURVIVAL, stated
 from triskel.stats._results import Results
-from triskel.tables.requests import open_request
 from triskel.tables.sources import Tables
 
 Names = str | Sequence[str] | None

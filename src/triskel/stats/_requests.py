@@ -9,14 +9,14 @@ from typing import Any
 from triskel.cluster.request import Request
 from triskel.cluster.text import quoted
 from triskel.display import counted
+from triskel.sql.accounts import Telling, people
+from triskel.sql.requests import Method
 from triskel.stats._options import FitOptions, SurvivalOptions
 from triskel.stats._regression import PEOPLE_EACH, Regression
 from triskel.stats._survival import Survival
 from triskel.stats._syntax import Expr
-from triskel.tables.accounts import Telling, people
 from triskel.tables.concerns import Concern, steep
 from triskel.tables.figures import MOST_DEGREE, degree
-from triskel.tables.requests import Method
 
 _FAMILIES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson", "cox": "Cox"}
 

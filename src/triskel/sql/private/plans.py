@@ -15,13 +15,13 @@ from triskel.files.cells import Reading
 from triskel.files.names import listed
 from triskel.files.survey import Survey
 from triskel.files.table import read_cells
+from triskel.sql.budgets import checked
 from triskel.sql.parsing import quoting
 from triskel.sql.plans import QueryPlan, as_query
 from triskel.sql.private.calibration import MAX_ROWS, MISS, margin
 from triskel.sql.private.execution import PrivateExecution
 from triskel.sql.private.releases import Budget
 from triskel.sql.selects import Binder
-from triskel.tables.budgets import checked
 from triskel.tables.session import Session
 from triskel.tables.sources import FilePath, Source
 

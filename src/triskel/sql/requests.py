@@ -20,11 +20,13 @@ from triskel.language.origin import pinned
 from triskel.machine.exchange import Progress
 from triskel.runtime.base import Runtime
 from triskel.runtime.report import Result
+from triskel.sql.given import QueryTables, given
+from triskel.sql.selecting import selectable
 from triskel.tables.session import Session, open_session, trace
 from triskel.tables.sources import FilePath, Tables
 
 if TYPE_CHECKING:
-    from triskel.tables.accounts import Telling
+    from triskel.sql.accounts import Telling
 
 #: The threshold, where neither the client nor an owner's study gives one.
 MIN_COUNT = 10
@@ -161,14 +163,15 @@ def _rows(session: Session) -> tuple[Lined | None, Query | None]:
     def files(pairs: Any) -> tuple[File, ...]:
         return tuple(File(owner, session.key(path)) for owner, path in pairs)
 
-    tables: Any = session.tables
-    data, query = tables, None
-    if hasattr(tables, "text"):
+    tables, query = session.tables, None
+    data: Tables | None = tables
+    if isinstance(tables, QueryTables):
         named = {name: files(pairs) for name, pairs in tables.named.items()}
         query = Query(tables.text, tables.only_where, named, tables.id, tuple(tables.exclude))
         data = tables.data
-    lined = data and Lined(files(data.files.items()), data.id, data.join, tuple(data.exclude))
-    return lined, query
+    if data is None:
+        return None, query
+    return Lined(files(data.files.items()), data.id, data.join, tuple(data.exclude)), query
 
 
 def _tables(request: Request, runtime: Runtime | None, root: Path | None) -> Tables:
@@ -184,9 +187,6 @@ def _tables(request: Request, runtime: Runtime | None, root: Path | None) -> Tab
     if query is None:
         assert data
         return data
-    from triskel.sql.given import given
-    from triskel.sql.selecting import selectable
-
     named = {name: paths(files) for name, files in query.tables.items()}
     own: dict[str, Any] = {"row_id": query.id, "exclude": query.exclude}
     return selectable(given(query.text, named, data=data, only_where=query.condition, **own))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from triskel.cluster.ledger import spell
 from triskel.errors import ArgumentError, ArgumentTypeError, TriskelError
-from triskel.tables.requests import Job
+from triskel.sql.requests import Job
 
 _MOST_EPSILON = 10**9
 

@@ -18,8 +18,10 @@ from triskel.cluster.text import listed, quoted
 from triskel.files.names import fold
 from triskel.graph import encoding
 from triskel.reports.disclosure import Disclosures, disclosures
+from triskel.sql.lineage import roles_in
+from triskel.sql.requests import Job, Method
+from triskel.sql.scrutiny import concerns_of
 from triskel.tables.concerns import EXTREME, Concern, of_uses
-from triskel.tables.requests import Job, Method
 
 #: A role that goes without saying beside another.
 _IMPLIED = {"group": "partition", "figure": "count"}
@@ -80,8 +82,6 @@ def _wanted(told: Telling) -> dict[str, list[str]]:
 def _concerns(job: Job, told: Telling, uses: Iterable[Use]) -> dict[str, str]:
     """The kind of each, by its text."""
     if job.request.query:
-        from triskel.sql.scrutiny import concerns_of
-
         found = concerns_of(job.session, None if told.roles is None else _wanted(told))
     else:
         found = list(of_uses(job.request, uses))
@@ -93,8 +93,6 @@ def _roles(job: Job, told: Telling) -> _Roles:
     request, wanted = job.request, _wanted(told)
     roles: dict[tuple[File, str], set[str]] = defaultdict(set)
     if request.query:
-        from triskel.sql.lineage import roles_in
-
         roles |= roles_in(job.session, None if told.roles is None else wanted)
     else:
         roles |= {(file, name): set(own) for file in request.tables for name, own in wanted.items()}
