@@ -48,16 +48,18 @@ class _State:
     progress: Progress | None = None
     turns_done: int = 0
     turns: int = 0
+    hides_turns: bool = False
     shown: float = 0.0
     executions: dict[Schedule, int] = field(default_factory=dict)
 
-    def turn_done(self, *, tell: bool = False) -> None:
+    def turn_done(self, *, tell: bool = False, hidden: bool = False) -> None:
         assert self.progress
         self.turns_done += 1
         due = time.monotonic() > self.shown + _PROGRESS_SECONDS
         if tell or due or self.turns_done == self.turns:
             self.shown = time.monotonic()
-            self.progress(self.turns_done, self.turns)
+            # A hidden turn is still a moment at which the run can be cancelled.
+            self.progress(0 if hidden else self.turns_done, self.turns)
 
 
 class Machine:
@@ -83,14 +85,21 @@ class Machine:
         streams: Mapping[tuple[str, ...], Stream],
         clocks: dict[str, float],
         progress: Progress | None,
+        *,
+        hides_turns: bool = False,
     ) -> Generator[Exchange | Notice, Any, dict[Schedule, int]]:
-        """Execute the plan, and return how often each block ran."""
+        """Execute the plan, and return how often each block ran.
+
+        With `hides_turns`, a loop's turns are told only once it has ended.
+        """
         state = self._state
         state.streams, state.clocks, state.progress = streams, clocks, progress
-        state.turns_done, state.executions = 0, {}
+        state.turns_done, state.executions, state.hides_turns = 0, {}, hides_turns
         state.objects.update(dict.fromkeys(self._environments, environment))
         try:
             yield from self._root.run(counted=self._rounds_count and progress is not None)
+            if hides_turns and progress and state.turns:
+                progress(state.turns, state.turns)
         finally:
             state.objects.clear()
             state.streams, state.progress = {}, None
@@ -351,7 +360,7 @@ class _Loop:
             objects.update({carry.current: objects[carry.following] for carry in self._objects})
             turn += 1
             if progress:
-                state.turn_done(tell=turn in (1, turns))
+                state.turn_done(tell=turn in (1, turns), hidden=state.hides_turns)
         objects.update({carry.final: objects[carry.current] for carry in self._objects})
         for x in (*spent, *self._own):
             objects.pop(x, None)

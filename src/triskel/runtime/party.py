@@ -265,12 +265,13 @@ def _run(
         streams = yield from _agree_on_plan(name, linked, stage, context)
         if watcher:
             watcher.begin(name, stage)
+        # The last count would tell on which turn the data failed.
+        hides = not watcher and _may_fail_in_a_loop(stage)
         try:
-            with (
-                findings.refusing(stage, host.tally),
-                _safe_progress(None if watcher else stage, progress) as told,
-            ):
-                executions = yield from machine.run(host, streams, clocks, told)
+            with findings.refusing(stage, host.tally):
+                executions = yield from machine.run(
+                    host, streams, clocks, progress, hides_turns=hides
+                )
         except Overflowed:
             return findings.stopped(stage, host.tally, time.perf_counter() - start)
         _machines.give_back(stage, name, machine)
@@ -303,23 +304,6 @@ def _kept_private(private: bool) -> Iterator[None]:
     except TriskelError as error:
         error.public &= not private
         raise
-
-
-@contextmanager
-def _safe_progress(stage: Stage | None, progress: Progress | None) -> Iterator[Progress | None]:
-    """Count no turns until the end, if the last count would tell on which turn the data failed."""
-    if not (stage and progress and _may_fail_in_a_loop(stage)):
-        yield progress
-        return
-    totals = set[int]()
-
-    def at_the_start(_: int, total: int) -> None:
-        totals.add(total)
-        progress(0, total)  # It is still the way to cancel the run.
-
-    yield at_the_start
-    for total in totals:
-        progress(total, total)
 
 
 @lru_cache(maxsize=8)
