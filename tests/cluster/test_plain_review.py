@@ -163,6 +163,7 @@ def test_a_clients_text_cannot_forge_a_line(idle):
     lines = shown.split("\n")
     assert all(line.isprintable() and len(line) + line.count("宽") <= 100 for line in lines)
     assert sum(line.startswith("Threshold") for line in lines) == 2
+    assert any(line[15:].startswith("| ... y y") for line in lines)
     forged = [line for line in lines if "FORGED" in line]
     assert forged and all(line[15:17] in ("| ", "  ") or "'x\\n" in line for line in forged)
 

@@ -48,8 +48,8 @@ def lines(rows: Iterable[Row], width: int) -> Iterator[str]:
         bar = _BAR * isinstance(text, Theirs)
         paragraphs = re.split("[\r\n]", text.expandtabs(2)) if bar else [text]
         for paragraph in filter(str.strip, paragraphs):
-            # A line that goes on is indented, or the rest of a SQL comment would look like code.
-            more = "... " if bar and len(paragraphs) > 1 else "" if bar else "  "
+            # Unmarked, the rest of a long SQL comment would look like code.
+            more = "  " if not bar else "... " * ("--" in paragraph)
             pieces = textwrap.wrap(plain(paragraph), room - len(bar), subsequent_indent=more)
             for line in (x for piece in pieces for x in chop_cells(piece, room - len(bar))):
                 yield f"{label:{_LABEL}}{bar}{line}"
@@ -111,8 +111,6 @@ def columns(asked: Summary, party: str) -> Iterator[Row]:
 
 def protection(asked: Summary) -> Iterator[Row]:
     yield "Threshold", asked["threshold"]
-    if asked["epsilon"] is not None:
-        yield "Noise", f"Every figure is noisy. Each run spends epsilon {asked['epsilon']:g}."
 
 
 def result(asked: Summary, party: str, verb: str = "") -> str:
