@@ -5,7 +5,6 @@ A picture is a function from plain arrays to a `Figure`, built on `blank` and `w
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from triskel import extras
 from triskel.display import plain
-from triskel.errors import ArgumentError, StorageError, TriskelError
+from triskel.errors import ArgumentError, StorageError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,8 +26,7 @@ _MOST_COUNTS = 11
 
 def check(path: str | os.PathLike[str] | None = None) -> None:
     """Refuse now, before a long run, if its picture could not be drawn or written."""
-    if importlib.util.find_spec("matplotlib") is None:
-        raise TriskelError("A picture needs matplotlib. Install it: pip install 'triskel[plot]'")
+    extras.require("plot", "A picture", "matplotlib")
     if path is not None:
         file = Path(os.path.expanduser(path))
         if file.suffix.lower() not in _SUFFIXES:

@@ -11,7 +11,6 @@ import pytest
 from scipy import stats
 
 import triskel as tk
-from triskel.errors import ArgumentError
 from triskel.graph.noise import discrete_laplace
 from triskel.sql.private import calibration
 
@@ -103,8 +102,8 @@ def test_intervals_hold_the_figures_without_noise(sites):
 
 
 def test_without_opendp_the_message_says_how_to_install_it(sites, monkeypatch):
-    monkeypatch.setitem(sys.modules, "opendp.combinators", None)
-    with pytest.raises(ArgumentError, match=r"pip install 'triskel\[dp\]'"):
+    monkeypatch.setitem(sys.modules, "opendp", None)
+    with pytest.raises(tk.TriskelError, match=r"pip install 'triskel\[dp\]'"):
         sites.job("SELECT count(*) FROM patients")
 
 

@@ -116,9 +116,9 @@ def test_plot(graph):
 
 def test_a_missing_extra_says_how_to_install_it(graph, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
     for report in (U.graph_to_dataframe, U.plot):
-        with pytest.raises(TriskelError, match=r"pip install (pandas|matplotlib)"):
+        with pytest.raises(TriskelError, match=r"pip install 'triskel\[plot\]'"):
             report(graph)
 
 

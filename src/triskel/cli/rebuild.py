@@ -16,12 +16,15 @@ import sys
 import warnings
 from typing import TYPE_CHECKING
 
+from triskel.extras import MissingExtraError
+
 if TYPE_CHECKING:
     from triskel.cluster.account import Account
     from triskel.sql.requests import Method
 
 CPU_SECONDS, WALL_SECONDS = 120, 600
 MEMORY = 4 << 30
+_LACKS_AN_EXTRA = 3
 #: The module of each method, which has it under its name in capitals.
 _METHODS = {
     "query": "triskel.sql._method",
@@ -76,6 +79,8 @@ def rebuild(data: bytes) -> Account | str:
         raise TimeoutError from None
     if child.returncode == 0:
         return plain.from_plain(Account, plain.loads(child.stdout))
+    if child.returncode == _LACKS_AN_EXTRA:
+        return f"the worker lacks a package. {child.stdout.decode()}"
     *_, last = ["no message", *child.stderr.decode(errors="replace").splitlines()]
     log.warning("A request cannot be built (status %d): %s", child.returncode, printable(last, 500))
     if child.returncode == -signal.SIGXCPU or "MemoryError" in last:
@@ -101,7 +106,11 @@ def _main() -> None:
     from triskel.cluster import plain
 
     warnings.simplefilter("ignore")
-    sys.stdout.buffer.write(plain.dumps(account_of(sys.stdin.buffer.read())))
+    try:
+        sys.stdout.buffer.write(plain.dumps(account_of(sys.stdin.buffer.read())))
+    except MissingExtraError as error:
+        sys.stdout.write(str(error))
+        sys.exit(_LACKS_AN_EXTRA)
 
 
 if __name__ == "__main__":

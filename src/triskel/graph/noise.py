@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from triskel.errors import ArgumentError, FormatError
+from triskel import extras
+from triskel.errors import FormatError
 
 #: With this scale, `reach` still fits an int64 with room for a second draw and a sum.
 MOST_SCALE = 2.0**49
@@ -17,15 +18,11 @@ MOST_SCALE = 2.0**49
 
 def opendp() -> Any:
     """The library, whose samplers are all among its "contrib" features."""
-    try:
-        import opendp.combinators
-        import opendp.measurements
-        import opendp.transformations
-    except ImportError:
-        raise ArgumentError(
-            "Noise for `--epsilon` comes from OpenDP, which the client and every worker need. "
-            "Install it with `pip install 'triskel[dp]'`."
-        ) from None
+    extras.require("dp", "`--epsilon`, on the client and on every worker,", "opendp")
+    import opendp.combinators
+    import opendp.measurements
+    import opendp.transformations
+
     opendp.mod.enable_features("contrib")
     return opendp
 

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from triskel.errors import ArgumentError, TriskelError
+from triskel import extras
+from triskel.errors import ArgumentError
 from triskel.scaling import _checks as check
 from triskel.scaling._formats import FPFormat
 from triskel.scaling._graph import (
@@ -24,16 +25,9 @@ _SERIES = {
 }
 
 
-class MissingExtraError(TriskelError, ImportError):
-    """An optional package is not installed."""
-
-
 def _optional(module: str, user: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        raise MissingExtraError(f"{user} needs {package}: pip install {package}") from error
+    extras.require("plot", user, module.partition(".")[0])
+    return importlib.import_module(module)
 
 
 def _as_arguments(inputs: Any) -> tuple[Any, ...]:

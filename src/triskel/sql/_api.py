@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from triskel import extras
 from triskel.display import Grid, Part, Printable, counted
 from triskel.files import answers
 from triskel.runtime.base import Runtime
@@ -53,6 +54,7 @@ class Result(Printable):
 
     def to_pandas(self) -> Any:
         """The rows as a pandas data frame."""
+        extras.require("stats", "`to_pandas`", "pandas")
         import pandas
 
         return pandas.DataFrame(

@@ -1,7 +1,6 @@
 """A worker's side of its shards: starting them for a run, introducing them, and ending them."""
 
 import contextlib
-import importlib.util
 import json
 import logging
 import os
@@ -14,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from triskel import extras
 from triskel.cluster.config import Address
 from triskel.cluster.processes import LOOPBACK
 from triskel.cluster.text import printable
@@ -52,8 +52,7 @@ class Sharding:
             raise ArgumentError("--ray says where shards run. Say how many too, as in --shards 4.")
         if self.ray != "auto":  # Ray takes other words for an order to start a cluster.
             Address.parse(self.ray)
-        if not importlib.util.find_spec("ray"):
-            raise ArgumentError("--ray needs Ray. Install it with: pip install 'triskel[ray]'")
+        extras.require("ray", "--ray", "ray")
 
     def check_ray(self) -> None:
         """Raise a `PeerError` now, if the Ray cluster could not be used for a run."""
