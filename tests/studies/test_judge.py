@@ -1,6 +1,7 @@
 """What a study lets run, on a worker's own path: the program, its request, and `admit`."""
 
 import os
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -43,6 +44,11 @@ def site(tmp_path_factory, write_tables):
             text = codebook.replace('person = "mrn"', "") if name == "nobody.csv" else codebook
             (data / f"{name}.codebook.toml").write_text(text)
         (data / "notes.csv").write_text("a\n1\n")
+        for file in data.glob("patients.*"):
+            shutil.copy(file, site.data("lab"))
+        (site.data("lab") / "heights.csv").write_text("mrn,height\n0,170\n")
+        heights = codebook.partition("age")[0] + 'height = { type = "integer" }'
+        (site.data("lab") / "heights.csv.codebook.toml").write_text(heights)
         yield site
 
 
@@ -257,3 +263,16 @@ def test_the_rows_of_a_method_are_held_to_the_same_rules(clinic, rule, method, o
 
 def test_people_may_be_the_clusters_of_a_fit(clinic):
     clinic.ask(f"SELECT * {JOINED}", "fit", {"formula": "cost ~ age", "cluster_by": "mrn"})
+
+
+@pytest.mark.parametrize(
+    ("method", "text"),
+    [
+        ("query", "SELECT arm, avg(weight), median(age), count(*) FROM data GROUP BY arm"),
+        ("fit", "age > 40"),
+    ],
+)
+@pytest.mark.parametrize("other", ["patients.csv", "heights.csv"])
+def test_stacked_and_lined_up_tables_fit_too(clinic, method, text, other):
+    data = Lined((PATIENTS, File("lab", other)), "mrn", "exact", ())
+    clinic.ask(method=method, data=data, query=Query(text, method == "fit", {}, None, ()))
