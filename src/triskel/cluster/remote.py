@@ -42,7 +42,8 @@ class Cluster(WorkerRuntime):
     ) -> None:
         if not isinstance(wait, Real) or not float(wait) >= 0:
             raise ArgumentError(f"`wait` is True, False or a number of seconds, not {wait!r}.")
-        self._note, self._patience = check_note(note), math.inf if wait is True else float(wait)
+        self._note: str = check_note(note)
+        self._patience: float = math.inf if wait is True else float(wait)
         roster = read_roster(path)
         super().__init__(Endpoint.of(roster, key, roster.clients, "client"), local=False)
 

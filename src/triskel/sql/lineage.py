@@ -124,7 +124,7 @@ class _Lineage:
     def _visit(self, relation: Relation) -> None:
         match relation:
             case Scan():
-                file = File(*relation.owners, relation.key)
+                file = File(min(relation.owners), relation.key)
                 book = relation.codebook
                 ids = (x.name for x in book.columns if x.type == "id" or x.name == book.person)
                 self._ids |= {(file, name) for name in ids}
