@@ -35,6 +35,7 @@ nav:
       - Run an ONNX model: onnx.md
       - Choose types from samples: calibration.md
       - Serve and tune a model: serving.md
+      - Work with millions of rows: scale.md
       - Deploy workers: deployment.md
       - Review and audit requests: approving.md
       - Approve a study once: studies.md
