@@ -9,9 +9,12 @@ import pytest
 from calibration import random_programs
 from importers.onnx import running, zoo
 from protocols.parties import Unwatched
+from scipy import special
+from sharded import Sharded
 from three_parties import NUMBER, clinic, joint, lab, on_shares
 
 import triskel as tk
+from triskel.compiler import sharding, streaming
 from triskel.compiler.passes import prepare
 from triskel.compiler.proofs import is_guarded
 from triskel.reports.cost import predict
@@ -280,3 +283,19 @@ def test_bad_input_is_refused(samples, tolerance, message):
 @pytest.mark.parametrize("seed", range(16))
 def test_a_random_program_is_within_its_tolerance(seed):
     random_programs.check(seed)
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_it_runs_in_pieces_and_on_shards(shards, monkeypatch):
+    monkeypatch.setattr(sharding, "FEWEST_ROWS", 40)
+    monkeypatch.setattr(streaming, "LARGE", 40)
+    monkeypatch.setattr(streaming, "PIECE", 24)
+
+    def figures(x, y, xp=tk, softmax=tk.softmax):
+        z = xp.tanh(x - x.mean(0))
+        return z.T @ z, (z.T * y).sum(1), (y @ x) * 0.3, xp.var(y), softmax(z * 3, axis=1)
+
+    x, y = RNG.normal(size=(101, 3)), RNG.normal(size=101)
+    program, arguments = calibrated(lambda x, y: figures(x, y), x, y)
+    got = Sharded(shards).evaluate_computation(program, arguments).values()
+    assert max(map(error, got, figures(x, y, np, special.softmax))) < 1e-3
