@@ -14,6 +14,7 @@ from sharded import Sharded
 from three_parties import NUMBER, clinic, joint, lab, on_shares
 
 import triskel as tk
+from triskel.calibration import survey
 from triskel.compiler import sharding, streaming
 from triskel.compiler.passes import prepare
 from triskel.compiler.proofs import is_guarded
@@ -299,3 +300,16 @@ def test_it_runs_in_pieces_and_on_shards(shards, monkeypatch):
     program, arguments = calibrated(lambda x, y: figures(x, y), x, y)
     got = Sharded(shards).evaluate_computation(program, arguments).values()
     assert max(map(error, got, figures(x, y, np, special.softmax))) < 1e-3
+
+
+def test_an_input_that_outgrows_its_samples_is_refused_by_its_host():
+    program, _ = calibrated(lambda x: x * x, np.ones(3))
+    with pytest.raises(tk.RangeError, match=r"holds 5000"):
+        run(program, {"x": np.full(3, 5000.0)})
+
+
+def test_a_long_loop_is_judged_by_its_last_turns(monkeypatch):
+    monkeypatch.setattr(survey, "_TAPE_OPS", 20)
+    x = RNG.uniform(1, 2, 5)
+    program, arguments = calibrated(lambda x: tk.loop(30, lambda _, y: (y + x) * 0.4, x * x), x)
+    assert error(run(program, arguments), x * 2 / 3) < 1e-3

@@ -1,7 +1,8 @@
 """Choosing number types from sample data.
 
-`survey` measures each value's size and how much its errors matter, `choice` turns those into types,
-and `retyping` builds the program. A trial run in the clear then tells whether it is close enough.
+`survey` measures each value's size and how much its errors matter, `needs` and `choice` turn those
+into types, and `retyping` builds the program. A trial run in the clear then tells whether it is
+close enough.
 """
 
 import math
@@ -11,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from triskel.calibration.choice import Choice, Needs
+from triskel.calibration.choice import Choice
+from triskel.calibration.needs import Needs
 from triskel.calibration.retyping import retyped
 from triskel.calibration.roles import Roles, spelled_out
-from triskel.calibration.runs import Draws, Trial
+from triskel.calibration.runs import Sample, Trial
 from triskel.calibration.survey import Survey
 from triskel.errors import ArgumentError, ArgumentTypeError, RangeError, UnmetError
 from triskel.graph.node import Graph, Node
@@ -100,13 +102,13 @@ def _traced(computation: Runnable, samples: list[Mapping[str, Any]]) -> Graph:
 class _Search:
     def __init__(self, graph: Graph, samples: list[Any], tolerance: float, storages: Any) -> None:
         self._graph, self._tolerance, self._storages = graph, tolerance, storages
-        self._samples = [(sample or {}, Draws()) for sample in samples]
+        self._samples = [Sample(sample or {}) for sample in samples]
 
     def program(self) -> Graph:
         if not (roles := Roles(spelled_out(self._graph))):
             return self._graph
         survey = Survey(roles, self._storages, len(self._samples))
-        self._exact = [survey.results(*sample) for sample in self._samples]
+        self._exact = [survey.results(sample) for sample in self._samples]
         needs = Needs(roles, survey.seen, self._tolerance)
         del survey
         extra = 0.0
@@ -133,7 +135,7 @@ class _Search:
         """The largest error, and its result. It stops at the first sample that is too far off."""
         trial, worst = Trial(Roles(program), self._storages), (0.0, program.roots[0])
         for sample, exact in zip(self._samples, self._exact, strict=True):
-            errors = map(_error, trial.results(*sample), exact)
+            errors = map(_error, trial.results(sample), exact)
             worst = max(worst, *zip(errors, program.roots, strict=True), key=lambda pair: pair[0])
             if worst[0] > self._tolerance:
                 break

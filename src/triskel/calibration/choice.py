@@ -1,23 +1,21 @@
 """A type for each secret, from what the samples showed.
 
-Integer bits follow from a value's size. Fraction bits are shared out: a value whose errors do harm
-h, and of which one more bit costs c, gets level + log2(h / c) / 2. That gives the least error for
-the bytes. Both then flow forward through the ops that round nothing.
+An op that rounds gets the bits that `needs` gives it. Those flow forward through the ops that round
+nothing, such as sums and moves.
 
 Rings flow backward. Shares move to a narrower ring for nothing, and to a wider one only with
 messages, so each value is made in the widest ring that any of its users needs.
 """
 
 import math
-import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from triskel.calibration.roles import Role, Roles, fixed_type
-from triskel.calibration.survey import Seen
+from triskel.calibration.needs import MOST_FRAC, Needs
+from triskel.calibration.roles import Role, fixed_type
 from triskel.compiler.deferring import defers
 from triskel.compiler.operands import compact
 from triskel.compiler.proofs import SPARE
@@ -25,18 +23,15 @@ from triskel.dtypes import RINGS, Fixed, smallest_ring
 from triskel.fixedmath.formats import Public
 from triskel.fixedmath.scaling import exact_bits
 from triskel.graph import dataflow
-from triskel.graph.bounds import Analysis
 from triskel.graph.node import Node
-from triskel.graph.ops import ADDITIVE, OPS, operands
+from triskel.graph.ops import OPS, operands
+from triskel.plan.steps import Script
 
 WORD = RINGS[1]
-_MOST_WHOLE, _MOST_FRAC = 60, 48
 #: With more fraction bits, a function is better off in one type for its operand and its result.
 _MOST_TABLE_FRAC = 24
 #: Beside its integer and fraction bits, a ring needs these for a sum's guard, and for a product's.
 _SUM_BITS, _PRODUCT_BITS = 2 + SPARE, 3 + SPARE
-#: A rounding to a fraction bit more sends about 3 bits more, and a host's sharing sends 1.
-_COSTS = {Role.ENTRY: 1 / 3, Role.PRODUCT: 1.0, Role.FUNCTION: 4.0}
 
 
 class Bits(NamedTuple):
@@ -44,81 +39,9 @@ class Bits(NamedTuple):
     frac: int
 
 
-def _bits(size: float) -> int:
-    """The fewest integer bits that hold this size."""
-    return max(math.frexp(size)[1], 0) if size < math.inf else RINGS[-1]
-
-
 def _ring(bits: int) -> int:
     """Any width up to a machine word is as fast as the word."""
     return bits if bits <= WORD else RINGS[-1]
-
-
-class Needs:
-    """How many integer and fraction bits each value needs for its own sake."""
-
-    def __init__(self, roles: Roles, seen: Mapping[Node, Seen], tolerance: float) -> None:
-        self.roles, self.seen, self._tolerance = roles, seen, tolerance
-        self._proved, graph = Analysis(roles.graph), roles.graph
-
-        def passed(node: Node, fact: tuple[float, float], sources: Any) -> Iterator[Any]:
-            """The most elements that a source's bits bear on, and the size of what it joins."""
-            exact, own = roles.get(node) is Role.EXACT or OPS[node.op].moves, seen[node]
-            reach = max(own.count, fact[0] if exact else 0)
-            beside = fact[1] if exact and not OPS[node.op].overflows else 0.0
-            beside = max(own.peak, fact[1]) if node.op in ADDITIVE else beside
-            return ((x, (reach, beside)) for x in sources)
-
-        self._uses = dataflow.backward(
-            graph,
-            dict.fromkeys(graph.roots, (0.0, 0.0)),
-            passed,
-            lambda a, b: (max(a[0], b[0]), min(a[1], b[1])),
-        )
-        # An error of one rounding has a variance of a sixth of a squared unit, and whole bits halve
-        # that. The largest of many errors is about 5 deviations.
-        total = sum(self._cost(x) for x, role in roles.items() if role in _COSTS)
-        self._level = math.log2(max(total, 1) / 12) / 2 - math.log2(tolerance / 8)
-
-    def _cost(self, node: Node) -> float:
-        reach = self._uses.get(node, (0.0,))[0]
-        return max(_COSTS.get(self.roles.get(node), 0.0) * self.seen[node].count + reach, 1)  # type: ignore[arg-type]
-
-    def _size(self, node: Node) -> float:
-        """The size of its largest value or, if it is only added, of the smallest sum."""
-        return max(self.seen[node].peak, self._uses.get(node, (0.0, 0.0))[1])
-
-    def whole(self, node: Node, least: int = 0) -> int:
-        """Room for 4 times the samples' largest value, and more if they say little about it.
-
-        A proved bound is taken instead if it costs at most a bit more than that, or than `least`.
-        """
-        seen, old = self.seen[node], fixed_type(node).whole
-        if node.public:
-            return min(_bits(seen.peak * 2 if node.value is None else seen.peak), _MOST_WHOLE)
-        count = seen.count * len(seen.peaks)
-        room = 4 if count >= 1 << 16 else 16 if count >= 64 else 64
-        typical = statistics.median(seen.peaks or [0])
-        room *= min(seen.peak / typical, 16) if typical else 16
-        whole = _bits(size * room) if (size := seen.peak or self._size(node)) else old
-        if whole > _MOST_WHOLE:  # No type holds it, so it had better be dropped.
-            whole = old
-        proved = self._proved.unchecked(node).size
-        declared = self.roles.get(node) is Role.ENTRY and proved < fixed_type(node).limit / 2
-        if seen.peak <= proved and (declared or _bits(proved) <= max(whole, least) + 1):
-            whole = _bits(proved)
-        lasting = node in self.roles.lasting and self.roles.get(node) is Role.EXACT
-        return max(whole, old) if lasting else whole
-
-    def frac(self, node: Node, extra: float) -> int:
-        """The fraction bits to which the node may be rounded, with `extra` more for every node."""
-        seen, old = self.seen[node], fixed_type(node).frac
-        if node in self.roles.faithful or not (seen.harm and self._size(node)):
-            return old
-        bits = self._level + math.log2(seen.harm / self._cost(node)) / 2
-        # What mattered little in the samples may matter in other data.
-        bits = max(bits, -math.log2(self._tolerance * self._size(node))) + extra
-        return min(max(math.ceil(bits), old if node in self.roles.delicate else 0), _MOST_FRAC)
 
 
 class Choice:
@@ -136,6 +59,8 @@ class Choice:
         #: the fraction bits that it then has, and the ring that holds it to the end.
         self._waiting: dict[Node, int] = {}
         self._product_rings: dict[Node, int] = {}
+        #: The products that their users could take on, but that are better truncated first.
+        self._truncated: set[Node] = set()
         self._follow_products()
         asked = dict.fromkeys(self._graph.nodes, 0)
         self._asked = dataflow.backward(self._graph, asked, self._backward, max)
@@ -150,7 +75,7 @@ class Choice:
         bits, asked = self._bits[node], self._asked[node]
         if role is Role.FUNCTION and not self.retypes(node):
             ring = smallest_ring(max(bits.whole + 2 * bits.frac + _PRODUCT_BITS, min(asked, WORD)))
-            return Fixed(ring or RINGS[-1], *bits, old.rounding)
+            return replace(old, ring=ring or RINGS[-1], whole=bits.whole, frac=bits.frac)
         return self._holding(old, bits, self._own_ring(node, asked))
 
     def retypes(self, node: Node) -> bool:
@@ -175,17 +100,17 @@ class Choice:
         frac = min(bits.frac, (RINGS[-1] - 3 - whole) // 2)
         return replace(old, ring=_ring(max(whole + frac + _SUM_BITS, ring)), whole=whole, frac=frac)
 
-    def _public_frac(self, node: Node) -> int:
-        """A constant may need fewer fraction bits than it would be given."""
+    def _public_frac(self, node: Node, wanted: int) -> int:
+        """A constant may be exact with fewer fraction bits than are wanted."""
         if node not in self._exact_bits:
             value = compact(node).value
             known = isinstance(value, np.ndarray)
-            self._exact_bits[node] = exact_bits(Public(None, (), value)) if known else math.inf  # type: ignore[arg-type]
-        return int(max(min(self.wanted(node), self._exact_bits[node]), 0))
+            self._exact_bits[node] = exact_bits(Public.of(Script(), value)) if known else math.inf
+        return int(max(min(wanted, self._exact_bits[node]), 0))
 
     def _of(self, node: Node) -> Bits:
         if node.public:
-            return Bits(self._needs.whole(node), self._public_frac(node))
+            return Bits(self._needs.whole(node), self._public_frac(node, self.wanted(node)))
         return self._bits.get(node) or Bits(0, 0)
 
     def _forward(self, node: Node) -> Bits | None:
@@ -196,9 +121,8 @@ class Choice:
             taken = dataflow.inputs(self._graph, node) if row.clear is None else operands(node)
             joined = self._joined(node, [x for x in taken if x.dtype.is_fixedpoint])
             grows = row.overflows and node.op != "cast"
-            return Bits(
-                max(joined.whole, needs.whole(node, joined.whole) if grows else 0), joined.frac
-            )
+            whole = needs.whole(node, joined.whole) if grows else 0
+            return Bits(max(joined.whole, whole), joined.frac)
         whole, frac = needs.whole(node), self.wanted(node)
         if role is Role.PINNED:
             return Bits(min(whole, old.whole), old.frac)
@@ -215,7 +139,7 @@ class Choice:
         frac = max(frac, *(min(self._of(x).frac, self.wanted(x) + 2) for x in secrets))
         if row.bounds.sums or not row.elementwise:  # It has sums and products on the way.
             whole, frac = max(whole, old.whole if node.op in ("prod", "inverse") else 0), frac + 2
-        return Bits(whole, min(frac, _MOST_FRAC, (RINGS[-1] - _PRODUCT_BITS - whole) // 2))
+        return Bits(whole, min(frac, MOST_FRAC, (RINGS[-1] - _PRODUCT_BITS - whole) // 2))
 
     def _joined(self, node: Node, taken: list[Node]) -> Bits:
         """Bits that hold all of an op's operands. One that is spread over many is rounded first."""
@@ -232,18 +156,16 @@ class Choice:
         if not x.public:
             return self._of(x).frac
         if compact(x).value is not None and node not in self.roles.delicate:
-            return self._public_frac(x)
+            return self._public_frac(x, self.wanted(x))
         # A factor that is left as it is costs half a unit, as in any other product.
         secret = next(arg for arg in node.args if not arg.public)
-        self._public_frac(x)
-        return int(max(min(self._of(secret).whole + 2 + self.wanted(node), self._exact_bits[x]), 0))
+        return self._public_frac(x, self._of(secret).whole + 2 + self.wanted(node))
 
     def _taken_on(self, node: Node) -> bool:
         """Whether the node's user takes it on before it is truncated."""
         return node in self._waiting and defers(self._graph, node) and node not in self._truncated
 
     def _follow_products(self) -> None:
-        self._truncated: set[Node] = set()
         for node, role in self.roles.items():
             secrets = [x for x in operands(node) if not x.public]
             if role is Role.PRODUCT:
@@ -292,8 +214,10 @@ class Choice:
         return 0 if shrinks and node not in self._waiting else asked
 
     def _backward(self, node: Node, asked: int, sources: Any) -> Iterator[tuple[Node, int]]:
-        """The ring that a node needs of each source. A sum is widened for the widest ring alone,
-        since all its terms would have to be made there."""
+        """The ring that a node needs of each source.
+
+        A sum does not pass the widest ring on to all its terms: it is widened where it is used.
+        """
         for source, ring in self._rings(node, asked, sources):
             if ring <= WORD or self.roles[source] is not Role.EXACT:
                 yield source, ring

@@ -1,7 +1,9 @@
 """Runs in the clear over the samples: one with no rounding, and trials that round as shares do."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from triskel import dtypes
 from triskel.calibration.roles import Role, Roles
 from triskel.dtypes import Fixed
+from triskel.errors import RangeError
 from triskel.graph import build
 from triskel.graph.node import Node
 from triskel.graph.ops import OPS, RESULTS
@@ -21,11 +24,15 @@ from triskel.storage.backends import Storage
 _TABLE_ERROR = 0.75
 
 
-class Draws:
-    """The random values of one sample's first run, which its later runs draw again."""
+@dataclass
+class Sample:
+    """Some arguments, and what their later runs must know of the first."""
 
-    def __init__(self) -> None:
-        self.values: dict[Any, Any] = {}
+    arguments: Mapping[str, Any]
+    #: The random values, which every run draws alike.
+    draws: dict[Any, Any] = field(default_factory=dict)
+    #: The turns of all loops that have no count.
+    turns: float = math.inf
 
 
 class Run(OverflowTracker):
@@ -42,16 +49,25 @@ class Run(OverflowTracker):
             varies = row.random or row.kind in (Kind.LOOP, Kind.SINK) or node.op == "argument"
             if not (varies or (node.secret and node.op != "load")):
                 self._steady.update([node] if self._steady.issuperset(node.args) else [])
+        endless = (x for x in graph.loops.values() if x.attrs["steps"] is None)
+        self._conditions = {x.args[1 + x.attrs["carries"]] for x in endless}
         self._kept: dict[Node, Cell] = {}
 
-    def results(self, arguments: Mapping[str, Any], draws: Draws) -> list[Any]:
-        self._arguments, self._draws, self._turns = arguments, draws, Counter[Any]()
+    def results(self, sample: Sample) -> list[Any]:
+        self._arguments, self._sample = sample.arguments, sample
+        self._drawn, self._turns = Counter[Any](), 0
         self.run(self.roles.graph)
+        sample.turns = self._turns if sample.turns == math.inf else sample.turns
         return [self._ends[root] for root in self.roles.graph.roots]
 
     def _visit(self, node: Node, args: list[Cell]) -> Cell:
         if node.op in RESULTS:
             self._ends[node] = args[-1].value
+        self._turns += node in self._conditions
+        if self._turns > 4 * self._sample.turns + 16:
+            raise RangeError(
+                f"{node.origin}: With rounding, this loop does not end. Loosen its condition."
+            )
         if node not in self._steady:
             return super()._visit(node, args)
         if node in self._kept:
@@ -75,9 +91,9 @@ class Run(OverflowTracker):
     def _ideal(self, node: Node, values: list[Any]) -> Any:
         if not OPS[node.op].random:
             return super()._ideal(node, values)
-        self._turns[key := (node.op, node.attrs.get("draw", node))] += 1
+        self._drawn[key := (node.op, node.attrs.get("draw", node))] += 1
         rows = [np.arange(len(values[0]))] if node.op == "shuffle" else values
-        drawn = self._draws.values.setdefault((key, self._turns[key]), super()._ideal(node, rows))
+        drawn = self._sample.draws.setdefault((key, self._drawn[key]), super()._ideal(node, rows))
         return values[0][drawn.astype(np.intp)] if node.op == "shuffle" else drawn
 
     def _nearest(self, dtype: Fixed, ideal: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 
 from triskel.calibration.gradients import rule_for, shaped_like
 from triskel.calibration.roles import Role, Roles
-from triskel.calibration.runs import Draws, Run
+from triskel.calibration.runs import Run, Sample
 from triskel.dtypes import Fixed
 from triskel.graph import dataflow
 from triskel.graph.node import Graph, Node
@@ -63,18 +63,18 @@ class Survey(Run):
         self._unrounded = {node for entry in entries for node in given.encoder(entry)}
         self._followed = dataflow.forward(given.graph, lambda x, before: x.secret or any(before))
 
-    def results(self, arguments: Mapping[str, Any], draws: Draws) -> list[Any]:
+    def results(self, sample: Sample) -> list[Any]:
         """The results with no rounding. It adds what the sample shows to `seen`."""
-        self._tape: list[_Entry] = []
+        self._tape: dict[_Entry, None] = {}
         self._in_loops, self._held = deque[_Entry](), 0
         self._peaks: dict[Node, float] = defaultdict(float)
-        results = super().results(arguments, draws)
+        results = super().results(sample)
         for node, peak in self._peaks.items():
             self.seen[node].peaks.append(peak)
         with np.errstate(all="ignore"):
             for _ in range(self._probes):
                 self._backward()
-        self._tape, self._in_loops = [], deque()
+        self._tape, self._in_loops = {}, deque()
         return results
 
     def run(self, graph: Graph, observe: Any = None) -> None:
@@ -122,14 +122,15 @@ class Survey(Run):
         return cell._replace(exact=self._taped(entry, False))
 
     def _taped(self, entry: _Entry, in_loop: bool) -> _Entry:
-        self._tape.append(entry)
+        self._tape[entry] = None
         if in_loop:
             self._in_loops.append(entry)
             self._held += np.size(entry.value)
         while self._held > _TAPE_ELEMENTS or len(self._in_loops) > _TAPE_OPS:
             oldest = self._in_loops.popleft()
             self._held -= np.size(oldest.value)
-            oldest.node, oldest.value, oldest.values, oldest.sources = None, np.empty(0), [], []
+            del self._tape[oldest]
+            oldest.values, oldest.sources = [], []
         return entry
 
     def _backward(self) -> None:
@@ -140,6 +141,8 @@ class Survey(Run):
                 harm = float(np.nan_to_num(np.vdot(g, g), posinf=1e300))
                 self.seen[node].harm += harm / (self._samples * self._probes)
             for source, part in self._parts(entry, g):
+                if source not in self._tape:
+                    continue
                 gradients[source] = gradients[source] + part if source in gradients else part
 
     def _parts(self, entry: _Entry, g: np.ndarray | None) -> Any:

@@ -201,7 +201,7 @@ def _result_type(op: str, row: Op, args: tuple[Node, ...], into: Any) -> DType:
         raise DTypeError(f"`{op}` takes `into` only for a secret fixed-point number.")
     if any(role != "x" and arg.dtype.kind not in role for arg, role in pairs):
         raise DTypeError(f"The mask of `{op}` must be boolean.")
-    if op not in PRODUCTS and any(x.exact for x in types):
+    if op not in PRODUCTS and any(isinstance(x, Fixed) and x.exact for x in types):
         raise DTypeError(f"`{op}` takes `into` only with stochastic rounding.")
     return into
 

@@ -179,8 +179,9 @@ def _untagged(value: Any) -> Any:
         case ["fixed", int(ring), int(whole), int(frac), str(rounding), True]:
             dtype = dtypes.fixed(whole, frac, rounding=rounding)
             # The type of a widened sum may leave its ring no room for a product. A calibrated one
-            # may have a ring of any width that fits a machine word.
-            if (ring in dtypes.RINGS or ring < dtypes.RINGS[1]) and ring >= whole + frac + 3:
+            # may have a ring of any width that fits a word, and that has room for a table's index.
+            calibrated = whole + frac + 7 <= ring < dtypes.RINGS[1]
+            if (ring in dtypes.RINGS or calibrated) and ring >= whole + frac + 3:
                 return replace(dtype, ring=ring)
         case ["fixed", int(ring), int(whole), int(frac), str(rounding), False]:
             known = ring in dtypes.RINGS and rounding in dtypes.ROUNDINGS
