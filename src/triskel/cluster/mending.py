@@ -21,6 +21,8 @@ from triskel.cluster.replay import WINDOW, Replay
 #: the peer has read. It raises a `LinkError` if there is none, `refused` if there will be none.
 Meet = Callable[[int, float], tuple[ssl.SSLSocket, int]]
 _RETRY_SECONDS = 0.05
+#: The bytes that move under one hold of the lock. The replay then copies them from the cache.
+_RUN = 1 << 17
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
 
 
@@ -90,36 +92,44 @@ class MendedWire(Wire):
                 super()._cork(on)
 
     def _read_some(self, size: int, buffer: memoryview) -> int:
+        """Read as many records as have come, up to about `_RUN` bytes."""
         with self._lock:
             if self._stale:
                 self._catch_up()
+            read, done, most = self.socket.read, 0, min(len(buffer), _RUN)
             try:
-                count: int = self.socket.read(size, buffer)  # type: ignore[arg-type, assignment]
+                while count := read(size, buffer[done:]):
+                    if (done := done + count) >= most:  # type: ignore[operator]
+                        break
+                else:
+                    self._break(LinkError(self.peer, "the connection closed"))
             except BLOCKED:
-                raise
+                if not done:
+                    raise
             except OSError as error:
                 self._break(self._broken(error))
-                count = 0
-            if not count:
-                self._break(LinkError(self.peer, "the connection closed"))
+            if not done:
                 self._catch_up()
-            self._taken += count
-            return count
+            self._taken += done
+            return done
 
     def _write_some(self, piece: bytes | memoryview) -> int:
+        """Write as many records as the socket takes, up to `_RUN` bytes."""
         with self._lock:
             if self._stale:
                 self._catch_up()
             if self._again and not self._resend():
                 raise ssl.SSLWantWriteError
-            record = piece[:RECORD]
+            write, done, most = self.socket.write, 0, min(len(piece), _RUN)
             try:
-                count = self.socket.write(record)
+                while done < most:
+                    done += write(piece[done : done + RECORD])
             except OSError:
                 # If it is a break, the keeper or the next read finds that too.
-                raise ssl.SSLWantWriteError from None
-            self._replay.add(record if count == len(record) else record[:count])
-            return count
+                if not done:
+                    raise ssl.SSLWantWriteError from None
+            self._replay.add(piece[:done])
+            return done
 
     def _catch_up(self) -> None:
         """Point `fd` at what there is to wait for. Return only if the wire is up."""

@@ -7,15 +7,15 @@ import numpy as np
 
 #: More than Linux holds in flight by default: 4 MiB at the sender, and 32 MiB at the receiver.
 WINDOW = 48 << 20
-_LENGTH = struct.Struct("<H")
+_LENGTH = struct.Struct("<I")
 # Fresh pages cost more than the copy into them does, so the next run takes over the fullest rings.
 _spare: deque[memoryview] = deque(maxlen=2)
 
 
 class Replay:
-    """A ring of TLS records, each followed by its length, so that it is read from the newest back.
+    """A ring of writes, each followed by its length, so that it is read from the newest back.
 
-    Records are sent again as they were cut. A reader counts on each frame to end its record.
+    They are sent again as they were cut. A reader counts on each frame to end its record.
     """
 
     def __init__(self, *, large: bool) -> None:

@@ -91,8 +91,9 @@ def encode(value: np.ndarray, dtype: DType) -> np.ndarray:
     word = Ring(dtype.ring).word
     if not isinstance(dtype, Fixed):
         return words.from_integers(value, word)
-    units = np.asarray(value * 2.0**dtype.frac)
-    return words.from_floats(units if dtype.checked else np.nan_to_num(units), word)
+    if dtype.checked:
+        return words.from_floats(value, word, dtype.frac)
+    return words.from_floats(np.nan_to_num(np.asarray(value * 2.0**dtype.frac)), word)
 
 
 def decode(opened: np.ndarray, dtype: DType) -> np.ndarray:
@@ -100,7 +101,8 @@ def decode(opened: np.ndarray, dtype: DType) -> np.ndarray:
         # The bits of a word above its ring's mean nothing, so they are shifted out.
         idle = Ring(dtype.ring).word - dtype.ring
         opened = np.asarray(opened << idle) if idle else opened
-        return np.asarray(words.to_floats(opened) * 2.0 ** -(dtype.frac + idle))
+        value = words.to_floats(opened)
+        return np.multiply(value, 2.0 ** -(dtype.frac + idle), value)
     return np.asarray(opened & 1 if dtype.is_boolean else opened).astype(dtype.storage)
 
 

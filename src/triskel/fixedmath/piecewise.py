@@ -1,4 +1,4 @@
-"""Evaluating a table of polynomial pieces at a secret, in three rounds whatever the degree.
+"""Evaluating a table of polynomial pieces at a secret, in the same few rounds whatever the degree.
 
 The high bits of x choose a piece, and its low bits are the remainder u at which to evaluate it.
 With x = c + e, each party splits its own number at the same bit. The high halves add up to the
@@ -165,30 +165,44 @@ def _polynomial(
     It is worked out mod 2^(whole + 2), which leaves the two bits that a truncation needs.
     """
     fine = frac + _GUARD
-    bits = _remainder_bits(table, fine)
-    local = Ring(Ring(whole + 2 + fine + 2 * bits).word)
-    signed, sign = lookup_signed(index, table.rounded(fine), local, flip)
-    rests = cut.remainders(local, bits)
+    bits, powers = _remainder_bits(table, fine), range(len(table.columns))
+    # The fraction bits with which a power of m or r is wrong by at most an eighth of a unit.
+    needs = [max(0, min(fine + table.size_bits(n), bits, n * cut.frac)) for n in powers] + [0]
+    word = Ring(
+        max(2 * bits + 1, *(whole + 2 + fine + needs[n] + needs[n + 1] for n in powers))
+    ).word
+    signed, sign = lookup_signed(index, table.rounded(fine), Ring(word), flip)
+    rests = cut.remainders(Ring(word), bits)
     m = [rests.c.map(lambda y: y.filled(1 << bits)), rests.c]
     r = [rests.e.filled(1 << bits), rests.e]
     while len(m) < len(signed):
         m.append((m[-1] * m[1]).map(lambda y: y.shift_signed(bits)))
         r.append((r[-1] * r[1]).shift_signed(bits))
     terms = []
-    for power in range(len(signed)):
-        products = [a.halves * m[n] * math.comb(power + n, n) for n, a in enumerate(signed[power:])]
-        # The fraction bits of r's power, and of its coefficient. Rounding the first costs an eighth
-        # of a unit, and the second a sixteenth, since the power is at most 2^-power.
-        ours = max(0, min(fine + table.size_bits(power), bits, power * cut.frac))
-        theirs = max(0, min(fine + 2 - power, fine + bits))
+    for power in powers:
+        ours = needs[power]
+        kept = min(bits, word - (whole + 2 + fine + ours))  # Of m's powers.
+        products = [
+            a.halves * m[n].map(_rounded, bits - kept) * math.comb(power + n, n)
+            for n, a in enumerate(signed[power:])
+        ]
+        # Rounding the coefficient to these costs a sixteenth of a unit, as r^power <= 2^-power.
+        theirs = max(0, min(fine + 2 - power, fine + kept))
         ring, halves = Ring(whole + 2 + ours + theirs), sum(products[1:], products[0])
-        high = Both(halves.left, -halves.right).field(fine + bits - theirs, ring.bits)
+        high = Both(halves.left, -halves.right).field(fine + kept - theirs, ring.bits)
         coefficient = reshare(Additive.between(index.trio, Both(high.left, -high.right)))
-        factor = (r[power] + (1 << bits - ours >> 1)).shift_signed(bits - ours)
+        factor = _rounded(r[power], bits - ours)
         terms.append(times_dealers(coefficient, sign.to(ring) * factor.to(ring)))
     ring = max(term.ring for term in terms)
     first, *others = (raised(term, ring) for term in terms)
     return Untruncated(sum(others, first), ring.bits - 2 - whole - frac, ring.bits - 2)
+
+
+def _rounded(x: Step, drop: int) -> Step:
+    """x / 2^drop, to nearest."""
+    if x.op == "fill":
+        return x >> drop  # It is 1, which needs no rounding.
+    return (x + (1 << drop >> 1)).shift_signed(drop)
 
 
 def horner(coefficients: Sequence[Share], u: Share, frac: int, working: Fixed) -> Share:

@@ -25,6 +25,13 @@ def to_units(x: np.ndarray, dtype: Fixed) -> np.ndarray:
     return (np.rint if dtype.checked else np.trunc)(x * 2.0**dtype.frac)
 
 
+def rounded(x: np.ndarray, dtype: Fixed) -> np.ndarray:
+    """A new contiguous array of x in whole units. Fresh memory is slow, so it is the only one."""
+    result = np.multiply(x, 2.0**dtype.frac, np.empty(np.shape(x)), dtype=np.float64)
+    (np.rint if dtype.checked else np.trunc)(result, result)
+    return np.multiply(result, 2.0**-dtype.frac, result)
+
+
 def cast(x: np.ndarray, dtype: DType) -> np.ndarray:
     if dtype.is_integer and x.dtype.kind == "f":
         x, bounds = np.trunc(x.astype(np.float64)), np.iinfo(dtype.storage)

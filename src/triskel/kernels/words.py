@@ -22,7 +22,7 @@ def from_integers(values: np.ndarray, word: int) -> np.ndarray:
         return np.frombuffer(raw, DTYPES[word]).reshape(values.shape)
     if word < 128:
         return values.astype(DTYPES[word])
-    return _join(values.astype(np.uint64), -(values < 0).astype(np.int64))
+    return _join(values, np.negative(values < 0, dtype=np.int8))
 
 
 def to_integers(words: np.ndarray) -> np.ndarray:
@@ -32,11 +32,13 @@ def to_integers(words: np.ndarray) -> np.ndarray:
     return np.asarray(words["low"].astype(object) + (words["high"].astype(object) << 64), object)
 
 
-def from_floats(values: np.ndarray, word: int) -> np.ndarray:
-    """Finite floats that hold whole numbers, mod 2^word. Nothing is rounded."""
-    if values.size == 0 or max(values.max(), -values.min()) < 2.0**63:
-        integers = values.astype(np.int64)
+def from_floats(values: np.ndarray, word: int, frac: int = 0) -> np.ndarray:
+    """Finite floats that hold whole numbers of units of 2^-frac, mod 2^word. Nothing is rounded."""
+    if values.size == 0 or max(values.max(), -values.min()) < 2.0 ** (63 - frac):
+        integers = np.empty(values.shape, np.int64)
+        np.multiply(values, 2.0**frac, integers, casting="unsafe")
         return integers.view(np.uint64) if word == 64 else from_integers(integers, word)
+    values = np.asarray(values * 2.0**frac)
     size = np.abs(values.reshape(-1))
     low = np.fmod(size, 2.0**64).astype(np.uint64)
     high = np.fmod(np.floor(size / 2.0**64), 2.0**64).astype(np.uint64)
@@ -49,7 +51,7 @@ def from_floats(values: np.ndarray, word: int) -> np.ndarray:
 def to_floats(words: np.ndarray) -> np.ndarray:
     """The words as signed numbers, rounded to float64."""
     if words.dtype != WIDE:
-        return words.view(f"<i{words.itemsize}").astype(np.float64)
+        return np.array(words.view(f"<i{words.itemsize}"), np.float64)
     # With the low half signed too, a small negative number has no high half to cancel.
     low = words["low"].view(np.int64)
     return np.asarray((words["high"].view(np.int64) + (low < 0).astype(float)) * 2.0**64 + low)

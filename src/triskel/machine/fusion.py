@@ -26,6 +26,7 @@ _SLACK = 16 * LANES
 _LINE = 64
 #: A draw of up to so many bits an element is drawn packed, since unpacking is faster than AES.
 _NARROW = 8
+_LONG = 1 << 13
 
 
 @dataclass(eq=False, slots=True)
@@ -244,7 +245,8 @@ class Layout:
             levels[task.level][task.count].append(task)
         for level in sorted(levels):
             self.actions += levels[level].pop(0, [])
-            self.actions += [Group(*group) for group in levels[level].items()]
+            for count, fused in levels[level].items():
+                self.actions += [Group(count, part) for part in _unconnected(fused)]
 
     def _find_lifetimes(self, lasting: list[Buffer]) -> None:
         for time, action in enumerate(self.actions):
@@ -268,6 +270,27 @@ class Layout:
                 buffer = task.out.buffer
                 buffer.fleeting = buffer.first == buffer.last and not buffer.gathered
                 buffer.drawn = task.op == "draw"
+
+
+def _unconnected(tasks: list[Task]) -> list[list[Task]]:
+    """Long tasks in lists that share no array, so that fewer draws crowd the cache at a time."""
+    if tasks[0].count < _LONG:
+        return [tasks]
+    leaders: dict[Place | Step | None, int] = {}
+    above = list(range(len(tasks)))
+
+    def top(i: int) -> int:
+        while above[i] != i:
+            above[i] = i = above[above[i]]
+        return i
+
+    for i, task in enumerate(tasks):
+        for place in (task.out, *task.args):
+            above[top(leaders.setdefault(place, i))] = i
+    parts: dict[int, list[Task]] = defaultdict(list)
+    for i, task in enumerate(tasks):
+        parts[top(i)].append(task)
+    return list(parts.values())
 
 
 def _homes(plan: Schedule, host: str) -> dict[Step, tuple[Step, int]]:

@@ -20,7 +20,7 @@ PAUSES = ("loop", "barrier")
 _WAITS = frozenset({"send", *PAUSES})
 #: Draws of up to this many bytes lie side by side in the stream, and are drawn in one call.
 _SMALL_DRAW = 1 << 14
-_POOL = 1 << 20
+_POOL = 1 << 22
 
 
 @dataclass

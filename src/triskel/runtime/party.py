@@ -24,7 +24,7 @@ from triskel.compiler.verdict import Overflowed, Tally
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, PeerError, RefusedError, TraceError, TriskelError
 from triskel.graph.build import make, remake, rewrite
-from triskel.graph.clear import to_units
+from triskel.graph.clear import rounded
 from triskel.graph.node import Graph, Node, Shape
 from triskel.kernels.streams import KEY_BYTES, Stream
 from triskel.machine.exchange import Progress
@@ -125,7 +125,7 @@ def _finished(node: Node, value: Stored) -> Stored:
     if isinstance(value, str):
         return value
     if isinstance(node.dtype, Fixed):
-        return np.asarray(to_units(value, node.dtype) * 2.0**-node.dtype.frac)
+        return rounded(value, node.dtype)
     return np.array(value)
 
 

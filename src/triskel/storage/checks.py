@@ -12,7 +12,7 @@ from triskel.compiler.ranges import largest, remedy
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, ArgumentTypeError, RangeError, StorageError
 from triskel.files.shelves import ShelvedMatrix
-from triskel.graph.clear import to_units
+from triskel.graph.clear import rounded
 from triskel.graph.node import Graph, Node, ancestors
 from triskel.storage.backends import FolderStorage, Storage
 
@@ -187,8 +187,7 @@ def _converted(array: np.ndarray, to: np.dtype[Any]) -> tuple[np.ndarray, tuple[
 
 def _rounded(value: np.ndarray, dtype: Fixed) -> np.ndarray:
     with np.errstate(all="ignore"):
-        units = to_units(np.asarray(value, np.float64), dtype)
-    return np.asarray(units * 2.0**-dtype.frac, order="C")
+        return rounded(value, dtype)
 
 
 def _first(flags: np.ndarray) -> tuple[int, ...]:
