@@ -128,7 +128,9 @@ class SavedShares:
         self._current[key] = own or self._current.get(key)
         if node.op == "save":
             role = node.placement.hosts.index(self._name)
-            self._new[key] = Save(summaries[0][0], self._players(node), role, {}, self._guarded, {})
+            types = [x.args[-1].dtype for x in use.nodes]
+            guarded = self._guarded and all(is_checked(x) for x in types if x.is_fixedpoint)
+            self._new[key] = Save(summaries[0][0], self._players(node), role, {}, guarded, {})
             return
         if own is None:
             raise shares.unusable(node, ids)

@@ -94,6 +94,8 @@ def evaluate(
                 if sought & {*results} and nans.is_marked(step, network.tensors):
                     where = nans.UNDEFINED[step.op](*(_plain(x) for x in inputs))
                     results = {n: _with(y, where, Nans.UNDEFINED) for n, y in results.items()}
+        except TraceError as error:
+            raise type(error)(f"At the model's {node}: {error}") from None
         except TriskelError:
             raise
         except _FAULTS as error:
