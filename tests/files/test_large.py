@@ -69,6 +69,15 @@ def test_a_fault_in_a_late_block_is_named(column, cell, message, tmp_path, monke
         read(tmp_path, "t.csv")
 
 
+def test_a_decimal_comma_is_proved_by_any_block(tmp_path, monkeypatch):
+    shelve(monkeypatch)
+    (tmp_path / "t.csv").write_text("a;b\n" + "1,234;7\n" * 20 + "2,5;8\n" + "3;7\n" * 20)
+    assert FolderStorage(tmp_path).load("t.csv")[19:22, 0].tolist() == [1.234, 2.5, 3]
+    (tmp_path / "t.csv").write_text("a;b\n" + "2,5;7\n" * 20 + "2.5;8\n" + "3;7\n" * 20)
+    with pytest.raises(StorageError, match=r"line 22.*another decimal mark"):
+        FolderStorage(tmp_path).load("t.csv")
+
+
 def test_hashes_that_agree_in_part_are_sorted_by_the_rest():
     words = np.random.default_rng(0).integers(0, [2, 3, 150], (200, 3))
     np.testing.assert_array_equal(_sorting(words), np.lexsort(words.T))

@@ -34,7 +34,7 @@ _RESPELLINGS = {
 }
 _WORD = re.compile("(?ai:[-+]?inf(?:inity)?|nan|true|false)")
 _TRUTH = {"true": "1", "false": "0"}
-_PLAIN = re.compile(r"[-+0-9.eE\n]*")
+_PLAIN = re.compile(r"[-+0-9.,eE\n]*")
 
 _CURRENCY = r"[A-Z]{0,2}[$¢£¤¥\u20a0-\u20c0]|kr\.?|zł|Kč|Fr\."
 _AMOUNT = re.compile(
@@ -141,14 +141,16 @@ class NumberReader:
             values,
             np.isnan(values),
             [],
-            lambda row: vector.spelt(slice(row, row + 1))[0],
+            lambda row: vector.spelt(slice(row, row + 1))[0].replace(",", "."),
             mark=plain.mark,
         )
 
     def _read_plain(self, vector: Vector) -> _Plain | None:
         """Read a column quickly, if it is as programs write it and can be read in only one way."""
         values, words = np.full(len(vector.null), np.nan), set[str]()
-        pointed, ambiguous = False, not self._mark
+        marks = set[str]()
+        # The other mark, while every cell is a number with that too, as 1.234 is.
+        fitting = set() if self._mark else set(_PATTERNS)
         for rows, texts in zip(blocks(len(values)), vector.texts(), strict=True):
             filled = np.fromiter(map(bool, texts), bool, len(texts))
             if found := MISSING.intersection(texts):
@@ -157,16 +159,19 @@ class NumberReader:
             texts = list(itertools.compress(texts, filled.tolist()))
             if not _PLAIN.fullmatch(joined := "\n".join(texts)):
                 return None
-            pointed |= "." in joined
-            ambiguous = ambiguous and all(map(_PATTERNS[","].fullmatch, texts))
+            if present := {mark for mark in _PATTERNS if mark in joined}:
+                marks |= present
+                fitting = {x for x in fitting - marks if all(map(_PATTERNS[x].fullmatch, texts))}
+            if "," in present:
+                texts = [text.replace(",", ".") for text in texts]
             try:
                 values[rows][filled] = np.fromiter(map(float, texts), np.float64, len(texts))
             except ValueError:
                 return None
-        if pointed and (ambiguous or self._mark == ","):
+        if marks and (fitting or len(marks | {self._mark} - {None}) > 1):
             return None
         kept = Shelved.of(self._scratch, values) if self._cells.is_large else values
-        return _Plain(kept, words, "." if pointed else None)
+        return _Plain(kept, words, min(marks, default=None))
 
     @cached_property
     def _scratch(self) -> Scratch:
