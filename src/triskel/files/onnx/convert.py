@@ -13,6 +13,7 @@ from triskel.files.onnx import nans, reading, trees
 from triskel.files.onnx.functions import domain_of, inlined, opsets_of
 from triskel.files.onnx.network import DamagedError, Network, Operation, Port, Tensor, kind_of
 from triskel.files.onnx.scalers import Upstream
+from triskel.graph.node import ModelNode
 
 #: The attributes that say how an op works and are never learnt. All others count as weights.
 SETTINGS = frozenset(
@@ -87,7 +88,7 @@ class _Converter:
                 "that starts from numbers"
             )
         self.upstream = Upstream.of(inputs, self.tensors)
-        steps, nodes = [], {}
+        steps, nodes = [], dict[int | None, ModelNode]()
         for place, node in self.nodes:
             if step := self._step(node):
                 steps.append(step)
