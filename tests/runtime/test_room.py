@@ -75,6 +75,15 @@ def test_a_product_too_large_for_the_machine_is_refused_beforehand(monkeypatch):
     with pytest.raises(RefusedError, match=words):
         tk.LocalRuntime().evaluate_computation(program, values)
 
+    @tk.computation
+    def alone(x: tk.Argument(clinic, dtype=tk.float64)):
+        with clinic:
+            return x[:, None] * x
+
+    with pytest.raises(RefusedError, match=r"at least 25\.6 GB of memory on clinic") as refusal:
+        tk.LocalRuntime().evaluate_computation(alone, {"x": np.ones(40_000)})
+    assert not refusal.value.public
+
 
 def test_a_run_is_refused_if_its_scratch_files_would_not_fit(monkeypatch):
     graph = on_shares(lambda x: abs(x - x.mean()).sum(), np.broadcast_to(0.0, 10**7))[0].trace()

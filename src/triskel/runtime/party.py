@@ -233,6 +233,9 @@ def run_party(
         room: What the run may take of this host's memory.
     """
     checks.check_saves(graph, name, storage)
+    room.check_alone(
+        graph, name, {k: x.shape for k, x in arguments.items() if type(x) is np.ndarray}
+    )
     with closing(SavedShares(name, graph, storage, identities or {})) as saved:
         host = _Host(name, arguments, storage, saved, _exits(graph), watcher)
         return (yield from _run(name, graph, host, saved, context, progress, watcher, room, shards))

@@ -8,17 +8,21 @@ import contextlib
 import resource
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import psutil
 
+from triskel.compiler.stacks import weight
 from triskel.compiler.stages import Stage
 from triskel.display import size
-from triskel.errors import RefusedError
-from triskel.graph.node import Node
+from triskel.errors import RefusedError, TraceError
+from triskel.graph.build import make, remake
+from triskel.graph.node import Graph, Node, Placement, Shape
+from triskel.graph.ops import OPS
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -33,6 +37,24 @@ class Room(NamedTuple):
 
     cap: int | None = None
     neighbours: Collection[str] = ()
+
+    def check_alone(self, graph: Graph, host: str, shapes: Mapping[str, Shape]) -> None:
+        """Refuse a host's own work on arguments that declare no shape, which no plan counts.
+
+        Nobody else was to learn those shapes, so the refusal is for the host's operator.
+        """
+        given = tuple((x, shapes[name]) for name, x in graph.arguments.items() if name in shapes)
+        if not (found := _heaviest(graph, host, given)):
+            return
+        need, node = found
+        if need > min(self.cap or need, free()):
+            error = RefusedError(
+                f"The run needs at least {size(need)} of memory on {host}, which is more than is "
+                f"free or allowed. It holds an array of shape {node.shape} at {node.origin}. Work "
+                "on less at a time, or give it more."
+            )
+            error.public = False
+            raise error
 
     def check(self, stage: Stage, host: str) -> None:
         """Raise `RefusedError` unless the host's part of a stage fits."""
@@ -68,6 +90,28 @@ def free() -> int:
     """The bytes that this process could still take."""
     process = psutil.Process().memory_info()
     return min(_left_to_process(process.vms), _left_on_machine(process.rss))
+
+
+@lru_cache(maxsize=16)
+def _heaviest(
+    graph: Graph, host: str, shapes: tuple[tuple[Node, Shape], ...]
+) -> tuple[int, Node] | None:
+    """Of a host's ops of unknown shape, the one that takes most bytes with its operands."""
+    new: dict[Node, Node] = {}
+    for x, shape in shapes:
+        if x.shape is None and x.placement.name == host:
+            with contextlib.suppress(TraceError):
+                new[x] = make(x.op, x.args, x.placement, x.origin, **{**x.attrs, "shape": shape})
+    found = []
+    for node in graph.nodes if new else ():
+        own = node.placement == Placement.host(host) and not node.public
+        if own and node.shape is None and node.args and not node.scope:
+            with contextlib.suppress(TraceError):  # The run reports that.
+                new[node] = remake(node, [new.get(x, x) for x in node.args])
+                arrays = {new[node], *new[node].args}
+                if not OPS[node.op].moves and all(x.shape is not None for x in arrays):
+                    found.append((sum(weight(x) for x in arrays if not x.secret), new[node]))
+    return max(found, key=lambda pair: pair[0], default=None)
 
 
 _bounds: WeakKeyDictionary[Stage, dict[str, int]] = WeakKeyDictionary()
