@@ -85,11 +85,11 @@ def test_real_workers_never_overspend(deploy):
     install()
     site.sabotage("lab", "count")
     first = ask()
-    assert first.budget_left == 0.9 and "0.9 at clinic, 0.9 at lab" in first.notes[-1]
+    assert first.budget_left == 0.9 and "an epsilon of 0.9 left." in first.notes[-1]
     [(total,)], [(low, high)] = first.rows, first.intervals["total"]
     assert low < total < high
 
-    # The lab dies as it sends its first share. Both owners have paid by then.
+    # The lab dies in mid-run. Both owners have paid by then.
     site.sabotage("lab", "kill", at=int((site.root / "lab" / "frames").read_text()) - 4)
     assert isinstance(attempt(), TriskelError) and site.struck("lab")
     site.kill("lab")

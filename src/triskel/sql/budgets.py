@@ -36,28 +36,29 @@ def capping(max_rows: Any = None) -> dict[str, int]:
 
 
 class Spending(NamedTuple):
-    """What is left at each owner whose study has a budget; or None, if that is not known."""
+    """What is left at each party whose study has a budget; or None, if that is not known."""
 
-    owners: dict[str, float] | None
+    parties: dict[str, float] | None
 
     @property
     def left(self) -> float | None:
-        return min((self.owners or {}).values(), default=None)
+        return min((self.parties or {}).values(), default=None)
 
     def notes(self) -> list[str]:
-        if not self.owners:
-            return [] if self.owners is None else ["No study's budget applies to this run."]
-        each = ", ".join(f"{spell(left)} at {owner}" for owner, left in self.owners.items())
-        return [f"The privacy budget has an epsilon left of {each}."]
+        if not self.parties or (left := self.left) is None:
+            return [] if self.parties is None else ["No study's budget applies to this run."]
+        more = [f"{x} has {spell(y)}" for x, y in self.parties.items() if y > left]
+        aside = f" ({', '.join(more)})" * bool(more)
+        return [f"The privacy budget has an epsilon of {spell(left)} left{aside}."]
 
 
 def spending(job: Job) -> Spending:
     request, runtime = job.request, job.session.runtime
     if request.epsilon is None:
         return Spending(None)
-    keys = {x: [key for owner, key in request.tables if owner == x] for x in request.owners}
+    keys = {x: [key for owner, key in request.tables if owner == x] for x in job.graph.hosts}
     try:
-        told = {owner: runtime._budget_left(owner, own) for owner, own in keys.items() if own}
+        told = {host: runtime._budget_left(host, own) for host, own in keys.items()}
     except TriskelError:
         return Spending(None)  # An answer that has been paid for must not be lost over this.
-    return Spending({owner: left for owner, left in told.items() if left is not None})
+    return Spending({host: left for host, left in told.items() if left is not None})

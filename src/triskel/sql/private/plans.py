@@ -88,15 +88,12 @@ class PrivatePlan(QueryPlan):
         return {"epsilon": budget.epsilon, "max_rows": budget.max_rows, "statistics": statistics}
 
     def protection(self) -> str:
-        """For an owner's review."""
-        budget = self.budget
-        text = f"Every figure is noisy, and the answer spends an epsilon of {budget.epsilon:.12g}"
-        nameless = any(not x.codebook.person for each in self.catalog.used.values() for x in each)
-        text += (
-            " for each ROW of a table that names no `person`." if nameless else " for each person."
-        )
-        if budget.min_count > 1:
-            text += f" A group is withheld if its noisy count is under {budget.min_count:,}."
+        """The threshold, for an owner's review."""
+        least = self.budget.min_count
+        text = f"A group is withheld if its noisy count is under {least:,}."
+        text = text if least > 1 else "None, beyond the noise."
+        if any(not x.codebook.person for each in self.catalog.used.values() for x in each):
+            text += " A table names no `person`, so the noise hides one ROW of it, and no more."
         return text
 
     def notes(self) -> list[str]:
