@@ -100,6 +100,21 @@ def test_every_declared_group_is_there_until_its_noisy_count_withholds_it(sites)
     assert [row[2] is None for row in rows] == [False, False, True, True]
 
 
+def test_intervals_pass_through_a_union_and_a_note_names_a_column_with_none(sites):
+    job = sites.job(
+        """SELECT *, sum(n) OVER (ORDER BY kind) AS running FROM (
+            SELECT kind, count(*) AS n FROM own GROUP BY kind
+            UNION ALL SELECT 'all', count(*) FROM own
+        ) ORDER BY kind""",
+        epsilon=20,
+    )
+    rows, intervals = sites.answer(job)
+    margin = job.plan.facts()["statistics"][0]["margin"]
+    assert [kind for kind, *_ in rows] == ["all", "lab", "ward"] and margin > 0
+    assert intervals == {"n": [(n - margin, n + margin) for _, n, _ in rows]}
+    assert "noise in 'running' too, but no interval" in job.plan.notes()[-1]
+
+
 def test_the_threshold_counts_people_and_is_applied_on_shares(sites):
     [(mrn, visits)] = sites.oracle(
         "SELECT mrn, count(*) FROM own GROUP BY 1 ORDER BY 2 DESC LIMIT 1"

@@ -66,6 +66,7 @@ class Binder:
         counted: Whether to keep track of whom each row rests on.
         ctes: For each name, its definition and the binder that it was defined under.
         release: Is offered each GROUP BY first, and says whether it has bound it, with noise.
+        union: Stacks queries. With noise, it carries their intervals along.
     """
 
     catalog: Catalog
@@ -74,6 +75,7 @@ class Binder:
     ctes: dict[str, tuple[exp.CTE, Binder, Scope | None]] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
     release: Callable[[Terms, Sequence[Expr], Sequence[exp.Expr]], bool] | None = None
+    union: Callable[[Sequence[Query]], Query] = queries.union
 
     def bind(self, node: exp.Expr, outer: Scope | None = None, *, top: bool = False) -> Query:
         """A query, within the scope whose columns it may read."""
@@ -190,7 +192,7 @@ class Binder:
             for branch in branches:
                 own = dict(zip(map(fold, branch.names), branch.exprs, strict=True))
                 branch.names, branch.exprs = names, [own.get(fold(x), NULL) for x in names]
-        query = queries.union(branches)
+        query = self.union(branches)
         if distinct:
             query.distinct()
         return query

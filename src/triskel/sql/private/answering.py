@@ -7,10 +7,11 @@ from typing import Any
 
 from triskel.display import Grid, Part
 from triskel.files.answers import distinct_names
+from triskel.files.names import listed
 from triskel.relational.domains import QueryError
 from triskel.sql.answering import Answering
 from triskel.sql.parsing import quoting
-from triskel.sql.private.intervals import ends
+from triskel.sql.private.intervals import ends, is_noisy
 from triskel.sql.private.people import people_of
 from triskel.sql.private.plans import PrivatePlan
 from triskel.tables.session import Session
@@ -35,6 +36,7 @@ class PrivateAnswering(Answering):
                 f"rows, as with count(*) or avg(x), and leave {people.label} out of GROUP BY."
             )
         self.asked, self.intervals = len(query.names), list[int]()
+        self._unbounded: list[str] = []
         for place, (name, expr) in enumerate(list(zip(query.names, query.exprs, strict=True))):
             with quoting(plan.text):
                 found = ends(expr, plan.budget.ends)
@@ -42,6 +44,8 @@ class PrivateAnswering(Answering):
                 self.intervals.append(place)
                 query.names = [*query.names, f"{name}_low", f"{name}_high"]
                 query.exprs = [*query.exprs, *found]
+            elif is_noisy(expr, plan.relation, plan.budget.ends):
+                self._unbounded.append(name)
         super().__init__(session, 0, out, plan)
 
     def apart(self, rows: Sequence[Row]) -> tuple[list[Row], dict[str, list[Row]]]:
@@ -58,7 +62,13 @@ class PrivateAnswering(Answering):
         return [*super().steps(), noise_grid(self.facts())]
 
     def notes(self) -> list[str]:
-        return self.private.notes()
+        notes = self.private.notes()
+        if self._unbounded:
+            notes.append(
+                f"There is noise in {listed(self._unbounded)} too, but no interval. Select the "
+                "aggregates that it is worked out from, to see theirs."
+            )
+        return notes
 
 
 def noise_grid(facts: dict[str, Any]) -> Grid:

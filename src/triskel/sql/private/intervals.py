@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from triskel.relational.expressions import NULL, Expr
+from triskel.relational.expressions import NULL, Expr, columns_of
+from triskel.relational.pruning import in_order
+from triskel.relational.relations import Aggregate, Relation, Union, Window
+from triskel.sql import queries
 from triskel.sql.folding import any_of, apply, when, whole
+from triskel.sql.queries import Query
 
 Ends = tuple[Expr, Expr]
 
@@ -35,6 +39,35 @@ def ends(expr: Expr, known: Mapping[Expr, Ends]) -> Ends | None:
     if expr.op == "-":
         return apply("-", args[0][0], args[1][1]), apply("-", args[0][1], args[1][0])
     return _by_corners(expr.op, *args) if expr.op in ("*", "/", "//") else None
+
+
+def union(known: dict[Expr, Ends], branches: Sequence[Query]) -> Query:
+    """UNION ALL, with two hidden columns for each that has an interval in every branch."""
+    lists = [[ends(expr, known) for expr in branch.exprs] for branch in branches]
+    columns = enumerate(zip(*lists, strict=False))
+    found = {place: [*filter(None, each)] for place, each in columns if all(each)}
+    noisy = [place for place, each in found.items() if any(low != high for low, high in each)]
+    for index, branch in enumerate(branches):
+        branch.exprs = [*branch.exprs, *(end for place in noisy for end in found[place][index])]
+    query = queries.union(branches)
+    hidden = iter(query.region.leaves[0].made[len(query.exprs) :])
+    for place in found:
+        made = query.exprs[place]
+        known[made] = (next(hidden), next(hidden)) if place in noisy else (made, made)
+    return query
+
+
+def is_noisy(expr: Expr, relation: Relation, known: Mapping[Expr, Ends]) -> bool:
+    """Whether an expression is worked out from some noisy figure."""
+    noisy = {column for column, (low, high) in known.items() if low != high}
+    for x in in_order(relation):
+        reads: dict[Expr, Sequence[Expr]] = dict(x.sources) if isinstance(x, Union) else {}
+        if isinstance(x, Aggregate | Window):
+            reads = {made: call.args or x.reads for made, call in x.calls.items()}
+        if isinstance(x, Aggregate):
+            reads |= {made: [key] for made, key in x.keys.items()}
+        noisy |= {made for made, args in reads.items() if columns_of(args) & noisy}
+    return bool(expr.columns & noisy)
 
 
 def _by_corners(op: str, x: Ends, y: Ends) -> Ends:

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from triskel.cluster.request import Request
@@ -18,6 +19,7 @@ from triskel.files.table import read_cells
 from triskel.sql.budgets import checked
 from triskel.sql.parsing import quoting
 from triskel.sql.plans import QueryPlan, as_query
+from triskel.sql.private import intervals
 from triskel.sql.private.calibration import MAX_ROWS, MISS, margin
 from triskel.sql.private.execution import PrivateExecution
 from triskel.sql.private.releases import Budget
@@ -43,7 +45,12 @@ class PrivatePlan(QueryPlan):
         super().__init__(session)
 
     def _binder(self, min_count: int, persons: bool) -> Binder:
-        return Binder(self.catalog, counted=True, release=self.budget.release)
+        return Binder(
+            self.catalog,
+            counted=True,
+            release=self.budget.release,
+            union=partial(intervals.union, self.budget.ends),
+        )
 
     def _source(self, owner: str, path: FilePath) -> Source:
         source, root = super()._source(owner, path), self._session.root
