@@ -50,7 +50,7 @@ class MendedTable(TypedTable):
         for column in codebook.columns:
             self._place(column)
             if column.required:
-                kept = kept[~self._whole(column.name).mask[kept]]
+                kept = kept[~np.ma.getmaskarray(self._whole(column.name))[kept]]
         for key in personal_keys(codebook):
             firsts = first_rows([self._whole(name).data[kept] for name in key])
             kept = kept[firsts == np.arange(len(kept))]

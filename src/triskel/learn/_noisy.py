@@ -65,7 +65,7 @@ class NoisyStatistics:
                 raise ArgumentError(f"{error} Or leave it out, with `--exclude`.") from None
         self._levels = {x: _declared(y, plan.relation.nullable(y)) for x, y in self.kinds.items()}
         for name, key in self._levels.items():
-            counts = Statistic(f"histogram({name})", key.index(), len(key.values))
+            counts = Statistic(f"histogram({name})", key.place(), len(key.values))
             self._figures[f"levels {name}"] = figures.count(counts)
         self._tallies = plan.budget.tally(plan.relation, self._cells, [*self._figures.values()])
 
@@ -117,7 +117,7 @@ class NoisyStatistics:
         histogram, start, width = x.binned(BINS, open_ended=True)
         self._edges.append([float((start + i * width) * x.unit) for i in range(1, BINS)])
         own: dict[str, Figure] = {
-            "count": figures.count(x.count),
+            "count": figures.count(x.filled),
             "mean": figures.mean(x),
             "std": figures.variance(x, 1, root=True),
             "histogram": figures.count(histogram),

@@ -192,8 +192,8 @@ class Statement:
             count = f"count({by[0]})"
             return f"{ordered}[1 + greatest({a} * {count} + ({b}), 0) // {d}]"
         name, _, distinct = call.function.partition("_")
-        ordered = self._is_total and name == "sum" and call.args[0].kind == "double"
-        return f"{name}({distinct} {value}{f' ORDER BY {value}' * ordered})"
+        sorts = self._is_total and name == "sum" and call.args[0].kind == "double"
+        return f"{name}({distinct} {value}{f' ORDER BY {value}' * sorts})"
 
     def _window(self, x: Window, made: list[Expr]) -> str:
         keys = [self.name(key) for key in x.partition if key.op != "constant"]

@@ -52,7 +52,7 @@ class Key(NamedTuple):
             domain = domains.number("double", *domain.span)
         return cls(exact, [*found, *[NULL] * (nullable or not found)], domain)
 
-    def index(self) -> Expr:
+    def place(self) -> Expr:
         """The place of a row's value among `values`, or NULL."""
         x, values = self.expr, [value for value in self.values if value != NULL]
         blank = [apply("is_null", x), whole(len(values))] * (len(values) < len(self.values))
@@ -99,7 +99,7 @@ class Cells:
         index = whole(0)
         for place, key in enumerate(self.keys):
             earlier = apply("*", index, whole(len(key.values)))
-            index = apply("+", earlier, key.index()) if place else key.index()
+            index = apply("+", earlier, key.place()) if place else key.place()
         return index
 
     def columns(self) -> list[Value]:

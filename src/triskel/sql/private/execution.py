@@ -94,7 +94,7 @@ class PrivateExecution(Execution):
     def _alone(self, relation: Relation, cell: Expr, cells: int, values: list[Expr]) -> Expression:
         grouped = Aggregate(relation, [cell], [Call("sum", (x,)) for x in values])
         every = Range(domains.integer(0, cells - 1))
-        dense = Lookup(every, grouped, [Match(every.made[0], *grouped.keys)])
+        dense = Lookup(every, grouped, [Match(every.made[0], grouped.made[0])])
         sums = [apply("coalesce", made, whole(0)) for made in grouped.calls]
         rows = self.rows(dense, sums, [Order(every.made[0])])
         return tk.stack([rows[x].number.array(rows.alive, tk.int64) for x in sums])

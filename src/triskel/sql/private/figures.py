@@ -106,14 +106,14 @@ class Figure(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """A number as whole `units` of 10^-places, from `low` to `high`. `count` counts its values."""
+    """A number as whole `units` of 10^-places, from `low` to `high`. `filled` counts its values."""
 
     name: str
     units: Expr
     places: int
     low: int
     high: int
-    count: Statistic
+    filled: Statistic
 
     @classmethod
     def of(cls, x: Expr, nullable: bool) -> Measured:
@@ -211,7 +211,7 @@ def total(x: Measured) -> Figure:
 
 
 def mean(x: Measured) -> Figure:
-    statistics = x.count, x.centred()
+    statistics = x.filled, x.centred()
 
     def estimate(noisy: Noisy) -> tuple[Span, Expression]:
         size, added = noisy.spans(*statistics)
@@ -229,7 +229,7 @@ def variance(x: Measured, lost: int, *, root: bool) -> Figure:
     square = apply("//", apply("+", apply("*", gap, gap), whole(step // 2)), whole(step))
     square = _clamped(apply("-", square, whole(middle)), -middle, middle + 1)
     squares = x.added(f"the sum of squares of {x.name}", square, step * x.unit**2)
-    statistics = x.count, x.centred(), squares
+    statistics = x.filled, x.centred(), squares
 
     def estimate(noisy: Noisy) -> tuple[Span, Expression]:
         size, first, second = noisy.spans(*statistics)

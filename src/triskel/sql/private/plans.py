@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from triskel.cluster.request import Request
@@ -63,7 +64,7 @@ class PrivatePlan(QueryPlan):
             source = self._with_person(source, root / source.key)
         return source._replace(mended=True)
 
-    def _with_person(self, source: Source, path: FilePath) -> Source:
+    def _with_person(self, source: Source, path: Path) -> Source:
         """A local run's draft names no person. It is `--id`, or the column that seems to be one."""
         book = source.codebook
         name = self._id or Survey(read_cells(path, source.key, Reading())).person()
