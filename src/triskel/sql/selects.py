@@ -25,7 +25,6 @@ from triskel.sql.terms import Terms
 
 #: The most tables and subqueries, where each use of a CTE counts all that is in it.
 MOST_ITEMS = 200
-MOST_JOINED = 24
 _MODIFIERS = ("with_", "order", "limit", "offset")
 _CLAUSES = (
     "expressions",
@@ -200,9 +199,7 @@ class Binder:
     def _select(self, node: exp.Select, terms: Terms, top: bool) -> None:
         scope, args = terms.scope, node.args
         if args.get("from_"):
-            if len(joins := args.get("joins") or []) >= MOST_JOINED:
-                raise QueryError(f"One FROM joins at most {MOST_JOINED} tables. Use WITH.")
-            Sources(terms, self.bind).add(args["from_"].this, joins)
+            Sources(terms, self.bind).add(args["from_"].this, args.get("joins") or [])
         query, items = (
             scope.query,
             [item for each in node.expressions for item in _items(each, scope)],

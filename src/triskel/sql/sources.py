@@ -19,6 +19,7 @@ from triskel.sql.scalars import compare
 from triskel.sql.scopes import Name, Scope, matching
 from triskel.sql.terms import Terms
 
+MOST_JOINED = 24
 #: Binds a table, a subquery or VALUES, within the scope that it may read.
 Item = Callable[[exp.Expr, Scope], Query]
 
@@ -30,11 +31,14 @@ class Sources:
         self._terms, self._scope, self._item = terms, terms.scope, item
 
     def add(self, first: exp.Expr, joins: Sequence[exp.Join]) -> None:
+        # sqlglot hangs the joins on their first table if they are nested, or stand before SELECT.
+        joins = [*(first.args.get("joins") or []), *joins]
+        if len(joins) >= MOST_JOINED:
+            raise QueryError(f"One FROM joins at most {MOST_JOINED} tables. Use WITH.")
         right, names = self._bind(first)
         self._scope.query.region.absorb(right.region)
         self._scope.names += names
-        # sqlglot hangs the joins on their first table if they are nested, or stand before SELECT.
-        for join in [*(first.args.get("joins") or []), *joins]:
+        for join in joins:
             with at(join):
                 self._join(join)
 
