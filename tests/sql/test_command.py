@@ -50,7 +50,7 @@ def test_the_command_prints_the_result_and_its_cost_or_else_the_plan(clinic, mon
     assert done.stdout.split()[:5] == ["kind", "age", "lab", "47.5", "--min-count"]
     assert " sent, " in done.stderr and "rounds" in done.stderr
     shown = CliRunner().invoke(app, ["query", sql, *TABLES, "--inspect"], env={"COLUMNS": "200"})
-    for words in ("b, alone", "on shares", "a learns", "rounds", "--min-count 10"):
+    for words in ("b, alone", "on shares", "a learns the query's", "rounds", "--min-count 10"):
         assert words in shown.stdout
 
 

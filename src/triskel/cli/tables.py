@@ -189,19 +189,19 @@ def carry_out(
     import triskel as tk
     from triskel.cli.inspect import cost_parts, shard_parts, show
     from triskel.compiler.passes import prepare
-    from triskel.reports.listing import disclosure_parts
 
     if program:
         _check_replaceable(Path(os.path.expanduser(program)))
     request, plan, graph = job
     if inspect:
+        _show_in_words(job)
         show(
             [
                 *plan.notes(),
                 *getattr(plan, "steps", list)(),
-                *disclosure_parts(graph),
                 *cost_parts(prepared := prepare(graph)),
                 *shard_parts(prepared, shards),
+                "To list every array that is disclosed, use --save-program and `triskel inspect`.",
             ]
         )
     if program:
@@ -213,6 +213,18 @@ def carry_out(
         result = job.run(progress=progress, saves=saves)
     typer.echo(result.report.summary(), err=True)
     return result
+
+
+def _show_in_words(job: Job) -> None:
+    """What the owners would read of a request, less their own columns."""
+    from triskel.cli.rebuild import method_named
+    from triskel.cli.reviews import show_rows
+    from triskel.cluster import wording
+    from triskel.cluster.account import Verified
+    from triskel.sql.accounts import account
+
+    asked = Verified(job.request, account(job, method_named(job.request.method))).summary("")
+    show_rows([*wording.protection(asked), *wording.learners(asked)])
 
 
 def _check_replaceable(path: Path) -> None:

@@ -119,14 +119,14 @@ def result(asked: Summary, party: str, verb: str = "") -> str:
     return f"{_hosts(recipients, party)} {verb} {asked['result']}."
 
 
-def learners(asked: Summary, party: str, roster: Roster) -> Iterator[Row]:
-    """Who learns what."""
+def learners(asked: Summary, party: str = "", roster: Roster | None = None) -> Iterator[Row]:
+    """Who learns what. With no `roster`, this is for the client itself."""
     yield "Who learns", result(asked, party)
     recipients, players = set(asked["recipients"]), asked["players"]
-    clients = listed(name for name, x in roster.clients.items() if recipients & set(x.receive))
     if asked["kept"]:
         yield "Who learns", "The client gets only counts, such as the number of rows."
-    else:
+    elif roster:
+        clients = listed(name for name, x in roster.clients.items() if recipients & set(x.receive))
         passed = f"So does a client that may receive from there: by your cluster file, {clients}."
         yield "Who learns", passed
     yield from (("Who learns", sentence) for sentence in asked["besides"])
