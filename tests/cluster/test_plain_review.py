@@ -153,6 +153,18 @@ def test_thresholds_read_differently(idle):
         assert "learn how many ids the tables have in common" in ten
 
 
+def test_the_review_says_what_a_noisy_answer_spends(idle):
+    noisy = query_job(idle.runtime, "SELECT count(*) FROM p", epsilon=0.5)
+    assert "Each run spends epsilon 0.5" in flat(review(idle, noisy))
+
+
+def test_a_client_reads_the_same_words_before_it_asks(idle):
+    data = f"clinic={idle.data('clinic') / 'patients.csv'}"
+    command = ["fit", "days ~ age", "--data", data, "--inspect"]
+    shown = flat(CliRunner().invoke(cli.app, command, catch_exceptions=False).output)
+    assert "clinic learns 2 coefficients" in shown and "A run sends" in shown
+
+
 def test_a_clients_text_cannot_forge_a_line(idle):
     line = "Threshold      FORGED"
     text = f"x\n{line}\r{line}\x1b[2J\u2028{line}\u202e{' ' * 70}{line}{'宽' * 90}{line}"

@@ -111,6 +111,8 @@ def columns(asked: Summary, party: str) -> Iterator[Row]:
 
 def protection(asked: Summary) -> Iterator[Row]:
     yield "Threshold", asked["threshold"]
+    if asked["epsilon"] is not None:
+        yield "Noise", f"Every figure is noisy. Each run spends epsilon {asked['epsilon']:g}."
 
 
 def result(asked: Summary, party: str, verb: str = "") -> str:

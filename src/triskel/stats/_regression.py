@@ -87,7 +87,7 @@ class Regression:
             self._too_few = f"There are too few complete rows. It takes {self._fewest}."
         if rows.most < self._fewest:
             raise ArgumentError(self._too_few)
-        self.steps = options.iterations or _STEPS.get(self.family, _USUAL_STEPS)
+        self.iterations = options.iterations or _STEPS.get(self.family, _USUAL_STEPS)
 
     def notes(self) -> list[str]:
         options, notes = self.options, [*self.rows.notes(), *self._notes]
@@ -128,7 +128,7 @@ class Regression:
             self.options,
             self.family,
             self.names,
-            self.steps,
+            self.iterations,
             shown,
             exists,
             [*self.notes(), *notes],
@@ -198,7 +198,7 @@ class _Fit:
         if plan.family == "gaussian" and not options.l2:
             coefficients, extra = model.start(), tk.zeros((), WIDE)
         else:
-            coefficients, extra = maximise(model, penalty, idle, plan.steps)
+            coefficients, extra = maximise(model, penalty, idle, plan.iterations)
         end = model.end(coefficients, extra)
 
         hidden = tk.zeros(size, tk.bool_)
