@@ -1,11 +1,14 @@
+import functools
 import gc
+import importlib.util
 import multiprocessing
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from triskel.kernels import matmul, matmul_jobs, matmul_loops, words
+from triskel.kernels import matmul, matmul_jobs, matmul_loops, memory, words
 
 every_ring = pytest.mark.parametrize("bits", [32, 64, 128])
 
@@ -67,6 +70,27 @@ def sweep(bits, cases, sides=(1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 23, 33, 
     for _ in range(cases):
         shape = rng.choice([1, 1, 3, 6]), *rng.choice(sides, 3)
         check(rng, bits, shape, rng.choice([*LAYOUTS, *["rows", "columns"] * 3], 2))
+
+
+@every_ring
+def test_the_other_width_of_vector(bits, monkeypatch):
+    """A CPU gets 256 bits or 512, and LLVM can run either on any."""
+    monkeypatch.setattr(memory, "VECTOR", 96 - memory.VECTOR)
+    monkeypatch.setattr(matmul_loops, "run", other_width().run)
+    monkeypatch.setattr(matmul_jobs, "_STRASSEN_FROM", {4: 32, 8: 32, 16: 32})
+    sweep(bits, 300)
+    for shape in (1, 31, 259, 131), (1, 70, 65, 67), (1, 2, 300, 100), (1, 100, 300, 1):
+        check(np.random.default_rng(0), bits, shape)
+    test_words_of_all_ones_carry_correctly(bits, 257)
+
+
+@functools.cache
+def other_width():
+    spec = importlib.util.spec_from_file_location("other_width", matmul_loops.__file__)
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    assert module.VECTOR != matmul_loops.VECTOR
+    return module
 
 
 @every_ring

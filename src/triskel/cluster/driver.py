@@ -43,11 +43,12 @@ class Driver:
             if not wires[peer].send(meter.sent(peer, len(buffer)), buffer):
                 writing.append(wires[peer])
         reading: dict[Wire, memoryview] = {}
-        for peer, buffer in receives.items():
+        for later, (peer, buffer) in enumerate(receives.items(), 1 - len(receives)):
             wire = wires[peer]
             # A small frame always fits its socket's buffer, so its sender never waits for us, and
-            # we may sleep on it alone once nobody else does.
-            if not (writing or reading) and len(buffer) <= SMALL and wire.readable(self._patience):
+            # we may sleep on it alone once nobody else does. So we may on the last frame.
+            alone = not (writing or reading) and (len(buffer) <= SMALL or not later)
+            if alone and wire.readable(self._patience):
                 tag = wire.receive(buffer)
                 if tag is not None:
                     meter.received(tag)

@@ -234,6 +234,15 @@ def _view(values: Operands, node: Node) -> Share | Untruncated:
     return linear.unary(values, node, lambda x: arrays.viewed(x, view))
 
 
+def _join(values: Operands, node: Node) -> Share:
+    """`concatenate`, or `stack`, which gives each operand that axis first."""
+    axis = node.attrs["axis"] % len(node.dims)
+    pieces = values.shares(node)
+    if node.op == "stack":
+        pieces = [x.reshape((*node.dims[:axis], 1, *node.dims[axis + 1 :])) for x in pieces]
+    return arrays.joined(pieces, axis)
+
+
 def _rearrange(values: Operands, node: Node) -> Share:
     """Run an op's own NumPy function on each array of the shares, with its public indices."""
     indices = {i: values.public(node.args[i]) for i in OPS[node.op].known}
@@ -339,7 +348,8 @@ RULES: dict[str, ShareRule] = {
     "reshape": lambda v, node: linear.unary(v, node, lambda x: x.reshape(node.dims)),
     "broadcast_to": lambda v, node: v.share(node.args[0], node.placement),
     **dict.fromkeys(VIEWS, _view),
-    **dict.fromkeys(("concatenate", "stack", "select", "take", "piece", "scatter_add"), _rearrange),
+    **dict.fromkeys(("concatenate", "stack"), _join),
+    **dict.fromkeys(("select", "take", "piece", "scatter_add"), _rearrange),
     "shuffle": _on_shares(lambda x, _, draw: shuffle(x)),
     "sort_by": _sort_by,
     "aes": _on_shares(lambda key, block, _: aes.encrypt(key, block)),

@@ -16,6 +16,7 @@ from llvmlite import ir
 from numba import njit
 from numba.core import cgutils
 
+from triskel.kernels import wide
 from triskel.kernels.memory import I64, copy, inline, kernel, load, read, scratch, splat, write
 from triskel.kernels.packing import pack, unpack
 
@@ -63,11 +64,14 @@ MOVES = {"pack": PACK, "unpack": UNPACK, "copy": COPY}
 def _compute(builder: Any, op: Any, out: Any, x: Any, y: Any, low: Any, high: Any, n: Any) -> None:
     """A switch on the opcode, with one vector loop over n elements for each."""
 
-    def emit_loop(word: int, result: int, emit: Any) -> None:
-        # No CPU has 128-bit lanes, and scalars spill fewer registers.
-        lanes = 1 if 128 in (word, result) else LANES
+    def emit_loop(name: str, word: int, result: int, emit: Any) -> None:
+        halved = word == result == 128 and not name.startswith("mul")
+        # Other work on 128-bit words is scalar, which spills fewer registers.
+        lanes = LANES // 2 if halved else 1 if 128 in (word, result) else LANES
         number = splat(builder, builder.trunc(both, ir.IntType(result)), lanes)
-        vector = ir.VectorType(ir.IntType(word), lanes)
+        vector = ir.VectorType(I64, LANES) if halved else ir.VectorType(ir.IntType(word), lanes)
+        number = builder.bitcast(number, vector) if halved else number
+        arithmetic = wide.Builder(builder) if halved else builder
         with cgutils.for_range_slice(builder, I64(0), n, I64(lanes)) as (i, _):
 
             def at(address: Any, bits: int) -> Any:
@@ -76,16 +80,17 @@ def _compute(builder: Any, op: Any, out: Any, x: Any, y: Any, low: Any, high: An
             def operand(address: Any) -> Any:
                 return lambda: read(builder, vector, at(address, word))
 
-            write(builder, emit(builder, operand(x), operand(y), number), at(out, result))
+            write(builder, emit(arithmetic, operand(x), operand(y), number), at(out, result))
 
-    wide, done = ir.IntType(128), builder.append_basic_block()
-    both = builder.or_(builder.zext(low, wide), builder.shl(builder.zext(high, wide), wide(64)))
+    double, done = ir.IntType(128), builder.append_basic_block()
+    low, high = builder.zext(low, double), builder.zext(high, double)
+    both = builder.or_(low, builder.shl(high, double(64)))
     switch = builder.switch(op, done)
     for key, emit in _ARITHMETIC.items():
         block = builder.append_basic_block()
         switch.add_case(I64(OPCODES[key]), block)
         builder.position_at_end(block)
-        emit_loop(key[1], key[2], emit)
+        emit_loop(*key, emit)
         builder.branch(done)
     builder.position_at_end(done)
 

@@ -11,7 +11,7 @@ from typing import Any
 from numba.extending import register_jitable
 
 from triskel.kernels.emit import Code, Register, across, gather, routine, swap_halves
-from triskel.kernels.memory import kernel, load
+from triskel.kernels.memory import VECTOR, kernel, load
 
 DOTS, ROWS, TILES, TINY, ADD, MERGE = range(6)
 
@@ -23,13 +23,13 @@ PACKING = 2**19
 
 _LOW = 0xFFFFFFFF
 
-# Words in a 256-bit vector. 128-bit words are multiplied one at a time, except in tiles.
-_LANES = {4: 8, 8: 4, 16: 1}
+# Words in a vector. 128-bit words are multiplied one at a time, except in tiles.
+_LANES = {4: VECTOR // 4, 8: VECTOR // 8, 16: 1}
 
 # A panel of `b` has _DEPTH rows of _PANEL bytes, and stays in the first-level cache while a block
 # of `a` streams from the second. Both lie at the start of the workspace, the panel first.
-_DEPTH = 128
-_PANEL = 128
+_PANEL = 4 * VECTOR
+_DEPTH = 2**14 // _PANEL
 _BLOCK_START = (_DEPTH + 1) * _PANEL
 _BLOCK_BYTES = PACKING // 2
 
@@ -90,7 +90,7 @@ def _write_some(
 
 def _pitch(size: int) -> int:
     """The bytes of a row of a block: its correction, a gap to the next cache line, words, zeros."""
-    return 64 + _DEPTH * size + 64
+    return 64 + _DEPTH * size + 2 * VECTOR
 
 
 @routine
@@ -110,7 +110,7 @@ def _pack_block(
         to, source = block + row * pitch + 64, a + row * a_row
         for offset in code.range(0, whole * size, lanes * size):
             (to + offset).store((source + offset).load(size, lanes))
-        (to + k * size).store(code.total(8, 8).get())
+        (to + k * size).store(code.total(8, VECTOR // 4).get())
     for first, count in code.groups(k - whole, lanes):
         columns = [a + (whole + first + index) * a_col for index in range(count)]
         for row in code.range(0, m):
@@ -119,11 +119,12 @@ def _pack_block(
     if size == 16:
         return
     # This order of lanes takes one instruction, where the natural one takes two.
-    evens = [0, 4, 2, 6] if size == 8 else [0, 2, 8, 10, 4, 6, 12, 14]
+    run = 16 // size
+    evens = [i + j + k for i in range(0, lanes, run) for j in (0, lanes) for k in range(0, run, 2)]
     for row in code.range(block, block + m * pitch, pitch):
         pairs = _Products(code, size, lanes)
-        for place in code.range(row + 64, row + 64 + k * size, 64):
-            x, y = place.load(size, lanes), place.load(size, lanes, 32)
+        for place in code.range(row + 64, row + 64 + k * size, 2 * VECTOR):
+            x, y = place.load(size, lanes), place.load(size, lanes, VECTOR)
             pairs.add(x.pick(evens, y), x.pick([lane + 1 for lane in evens], y))
         row.store(across(pairs.get()))
 
@@ -139,12 +140,13 @@ def _pack_panel(
     n: Register,
 ) -> None:
     """Copy a few columns of `b`, above a row of zeros. Repeat the last to fill a vector."""
-    size, lanes = code.size, max(4, _LANES[code.size])
+    size, lanes = code.size, max(_LANES[8], _LANES[code.size])
 
     def put(row: Register, column: Register, words: Register) -> None:
         if size == 16:
-            # Four low words, then four high, with their halves swapped: see `_wide_row`.
-            words = swap_halves(words.view(8).pick([0, 2, 4, 6, 1, 3, 5, 7]))
+            # The low words, then the high, with their halves swapped: see `_wide_row`.
+            order = [*range(0, 2 * lanes, 2), *range(1, 2 * lanes, 2)]
+            words = swap_halves(words.view(8).pick(order))
         (panel + (row * (_PANEL // size) + column) * size).store(words)
 
     whole = b_col.equals(size).choose(n & -lanes, 0)
@@ -159,14 +161,15 @@ def _pack_panel(
 
 
 def _wide_row(code: Code, row: Register, panel: Register, k: Register) -> Register:
-    """A row times four columns of 128-bit words, from their 32-bit digits."""
+    """A row times a vector's worth of columns of 128-bit words, from their 32-bit digits."""
+    lanes, places = _LANES[8], (0, 4, VECTOR, VECTOR + 4)
     # The products that reach the low word are summed twice, to recover their carries.
-    first, first_top, second, second_top = (code.total(8, 4) for _ in range(4))
-    high = _Products(code, 8, 4)
+    first, first_top, second, second_top = (code.total(8, lanes) for _ in range(4))
+    high = _Products(code, 8, lanes)
     for inner in code.range(0, k):
         # Loads that are 4 bytes apart bring different digits into the lanes' low halves.
-        x0, x1, x2 = ((row + inner * 16).spread(8, 4, at) for at in (0, 4, 8))
-        y1, y0, y3, y2 = ((panel + inner * _PANEL).load(8, 4, at) for at in (0, 4, 32, 36))
+        x0, x1, x2 = ((row + inner * 16).spread(8, lanes, at) for at in (0, 4, 8))
+        y1, y0, y3, y2 = ((panel + inner * _PANEL).load(8, lanes, at) for at in places)
         for total, top, x, y in (
             (first, first_top, x0, y0),
             (second, second_top, x0, y1),
@@ -181,7 +184,8 @@ def _wide_row(code: Code, row: Register, panel: Register, k: Register) -> Regist
     carried = first_top.get() + ((first.get() - (first_top.get() << 32)) >> 32)
     carried += second.get() - (second_top.get() << 32)
     low = first.get() + (second.get() << 32)
-    return low.pick([0, 4, 1, 5, 2, 6, 3, 7], high.get() + second_top.get() + (carried >> 32))
+    order = [lane + half for lane in range(lanes) for half in (0, lanes)]
+    return low.pick(order, high.get() + second_top.get() + (carried >> 32))
 
 
 def _narrow_rows(
@@ -199,7 +203,7 @@ def _narrow_rows(
         xs = [[place.spread(size, lanes, start + at) for at in (0, size)] for start in starts]
         pair = panel + (place - row) * (_PANEL // size)
         for vector in range(vectors):
-            y0, y1 = (pair.load(size, lanes, 32 * vector + at) for at in (0, _PANEL))
+            y0, y1 = (pair.load(size, lanes, VECTOR * vector + at) for at in (0, _PANEL))
             for (x0, x1), row_sums in zip(xs, sums, strict=True):
                 row_sums[vector].add(x0 + y1, x1 + y0)
     return [[total.get() for total in row_sums] for row_sums in sums]
@@ -221,16 +225,16 @@ def _block_by_panel(
     panel, block = space, space + _BLOCK_START
     if size == 16:
         for top in code.range(0, m):
-            for left in code.range(0, n, 4):
+            for left in code.range(0, n, _LANES[8]):
                 words = _wide_row(code, block + top * pitch + 64, panel + left * 16, k).view(16)
                 _write_some(code, out + top * out_row + left * 16, words, n - left, keep)
         return
-    for vectors in range(1, _PANEL // 32 + 1):
-        with code.when(((n * size + 31) >> 5).equals(vectors)):
+    for vectors in range(1, _PANEL // VECTOR + 1):
+        with code.when(((n * size + VECTOR - 1) & -VECTOR).equals(vectors * VECTOR)):
             pairs = [_Products(code, size, lanes) for _ in range(vectors)]
             for place in code.range(panel, panel + k * _PANEL, 2 * _PANEL):
                 for vector, total in enumerate(pairs):
-                    y0, y1 = (place.load(size, lanes, 32 * vector + at) for at in (0, _PANEL))
+                    y0, y1 = (place.load(size, lanes, VECTOR * vector + at) for at in (0, _PANEL))
                     total.add(y0, y1)
             corrections = [total.get() for total in pairs]
             for top, height in code.groups(m, 2 if size == 4 else 1):
@@ -242,7 +246,7 @@ def _block_by_panel(
                         - corrections[vector]
                         - row.spread(size, lanes, index * pitch)
                     )
-                    to = out + (top + index) * out_row + 32 * vector
+                    to = out + (top + index) * out_row + VECTOR * vector
                     if vector < vectors - 1:
                         _write(code, to, words, keep)
                     else:
@@ -273,7 +277,7 @@ def _dots(
         if lanes > 1:
             with code.when(whole > 0):
                 sums = [_Products(code, size, lanes) for _ in rows]
-                for inner in code.range(0, whole * size, 32):
+                for inner in code.range(0, whole * size, VECTOR):
                     y = (b + inner).load(size, lanes)
                     for row, products in zip(rows, sums, strict=True):
                         products.add((row + inner).load(size, lanes), y)

@@ -17,10 +17,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+#: The bytes of the vectors that the matrix kernel is written in. LLVM splits those that are wider
+#: than the CPU's, so either width is right everywhere.
+VECTOR = 64 if "+avx512f" in _FEATURES.split(",") else 32
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _EDITION = hashlib.sha256(_SOURCES).hexdigest()[:12]
@@ -33,7 +38,7 @@ def kernel(arguments: int) -> Any:
     def compiled(function: Callable[..., None]) -> Any:
         # Numba renews its cache only when the function's own file changes, and the cache can
         # outlive an upgrade. It names its files after the function, so the name covers the rest.
-        function.__qualname__ += f"_{_EDITION}"
+        function.__qualname__ += f"_{_EDITION}_{VECTOR}"
         try:
             return njit(signature, cache=True, nogil=True)(function)
         except (RuntimeError, OSError):

@@ -1,9 +1,12 @@
 """Random streams: AES-CTR under a key that a small group of hosts shares for one run."""
 
+import mmap
+
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 KEY_BYTES = 16
-_ZEROS = memoryview(bytes(1 << 16))
+#: Private pages that are never written are all one page of zeros, which stays in the cache.
+ZEROS = memoryview(mmap.mmap(-1, 1 << 22, mmap.MAP_PRIVATE, mmap.PROT_READ))
 
 
 class Stream:
@@ -25,6 +28,7 @@ class Stream:
     def fill(self, out: memoryview, page: int, offset: int) -> None:
         """Overwrite `out` with the bytes from `offset`, a multiple of 16, of a page."""
         self._cipher.reset_nonce((page << 64 | offset >> 4).to_bytes(16, "big"))
-        for start in range(0, len(out), len(_ZEROS)):
-            piece = out[start : start + len(_ZEROS)]
-            self._cipher.update_into(_ZEROS[: len(piece)], piece)
+        while len(out) > len(ZEROS):
+            self._cipher.update_into(ZEROS, out[: len(ZEROS)])
+            out = out[len(ZEROS) :]
+        self._cipher.update_into(ZEROS[: len(out)], out)

@@ -220,6 +220,11 @@ class _Block:
                 draw = task.step.detail_as(Draw)
                 draws.append((draw.group, self._plan.offsets[draw], memory, bits, fleeting))
 
+        def run_whole() -> None:
+            for hosts, offset, memory, _, _ in draws:
+                state.streams[hosts].fill(memory, pages[hosts], offset)
+            lanes.run(program, 0, count)
+
         def run() -> None:
             for start in range(0, count, PIECE):
                 length = min(PIECE, count - start)
@@ -230,7 +235,7 @@ class _Block:
                     state.streams[hosts].fill(piece, pages[hosts], offset + done)
                 lanes.run(program, start, start + length)
 
-        return run
+        return run if count > PIECE else run_whole
 
     def _call(self, task: Task) -> Bound:
         step, out = task.step, task.out
@@ -246,6 +251,10 @@ class _Block:
             case "strided":
                 view = _array(args[0], source, step.detail_as(View))
                 return partial(np.copyto, _opaque(_array(out, step)), _opaque(view))
+            case "concatenate":
+                pieces = [_opaque(array) for array in map(_array, args, step.args)]
+                whole = _opaque(_array(out, step))
+                return partial(np.concatenate, pieces, step.detail_as(int), whole)
             case "matmul":
                 operands = map(_array, args, step.args, step.detail_as(tuple))
                 return matmul.prepare(_array(out, step), *operands)
@@ -309,6 +318,8 @@ class _Block:
                 del objects[x]
             if out is None:
                 objects[step] = function(*given)
+            elif out.itemsize == 16:
+                _opaque(out)[...] = _opaque(np.asarray(function(*given), out.dtype))
             else:
                 out[...] = function(*given)
 

@@ -35,9 +35,11 @@ def take(x: Step, at: Sequence[int] | np.ndarray, axis: int = 0) -> Step:
 
 
 def concatenate(*pieces: Step, axis: int = 0) -> Step:
-    shape = list(pieces[0].shape)
+    first, shape = pieces[0], list(pieces[0].shape)
     shape[axis] = sum(x.shape[axis] for x in pieces)
-    return pieces[0].apply(Call(_concatenate, axis), tuple(shape), *pieces[1:])
+    if all(piece.is_zero for piece in pieces):
+        return first.filled(0, tuple(shape))
+    return first.script.step("concatenate", first.host, first.ring, tuple(shape), pieces, axis)
 
 
 def total(x: Step, axes: tuple[int, ...]) -> Step:
@@ -48,10 +50,6 @@ def total(x: Step, axes: tuple[int, ...]) -> Step:
 
 def cumsum(x: Step, axis: int) -> Step:
     return x.apply(Call(_cumsum, axis), x.shape)
-
-
-def _concatenate(axis: int, *pieces: np.ndarray) -> np.ndarray:
-    return np.concatenate(pieces, axis)
 
 
 def _total(axes: tuple[int, ...], words: np.ndarray) -> np.ndarray:

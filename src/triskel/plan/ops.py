@@ -8,6 +8,7 @@
 | resize | the same elements in words of another size | |
 | alias; strided | a run of the argument's elements; any view of them | int offset; `View` |
 | gather | its arguments' elements, one after another | |
+| concatenate | its arguments, joined along an axis | int |
 | matmul | a product of two stacks of matrices | a `View` or None for each |
 | to_planes, from_plane | elements to bit planes, and back (`kernels.planes`) | |
 | one_hot, bit_at, select_sum | the parts of a look-up (`kernels.lookup`) | the table, an array |
@@ -37,7 +38,7 @@ Op = Literal[
     "shr_by", "sar_by", "sub_from", "fill", "constant", "resize", "alias", "strided", "gather",
     "matmul", "to_planes", "from_plane", "one_hot", "bit_at", "select_sum", "draw", "send",
     "compute", "environment", "loop", "counter", "carry", "result", "barrier", "order", "permute",
-    "unpermute",
+    "unpermute", "concatenate",
 ]  # fmt: skip
 
 

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from triskel.kernels.streams import ZEROS
 from triskel.plan.ops import Call
 from triskel.plan.steps import BIT, PLANES, Ring, Step
 from triskel.protocols.shares import Both, Masked, Share, Trio
@@ -28,7 +29,6 @@ from triskel.protocols.shares import Both, Masked, Share, Trio
 #: The bytes that are hashed under one key. Two different inputs of 2^16 blocks have tags that agree
 #: in 64 given bits for at most 2^-47 of the keys.
 _PIECE = 1 << 20
-_ZEROS = memoryview(bytes(_PIECE))
 #: A key hashes once, and no tag is ever sent unmasked, so the nonce need not vary.
 _NONCE = bytes(12)
 
@@ -87,7 +87,7 @@ def _add_tag(flag: int, odd: bool, environment: Any, keys: np.ndarray, words: np
         gmac, piece = AESGCM(keys[i].tobytes()).encrypt, data[start : start + _PIECE]
         total ^= int.from_bytes(gmac(_NONCE, b"", piece)[:8])
         if odd:
-            total ^= int.from_bytes(gmac(_NONCE, b"", _ZEROS[: len(piece)])[:8])
+            total ^= int.from_bytes(gmac(_NONCE, b"", ZEROS[: len(piece)])[:8])
     environment.tally.totals[flag] ^= total
 
 
