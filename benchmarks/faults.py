@@ -173,7 +173,7 @@ FAULTS = [
     Fault(
         "A guard hashes under the same key on every turn",
         "protocols/guard.py",
-        "AESGCM(keys[i].tobytes())",
+        "AESGCM(key[16 * i : 16 * i + 16])",
         "AESGCM(bytes(16))",
         "tests/protocols/test_guard.py::test_a_fault_that_repeats_does_not_cancel",
     ),

@@ -23,6 +23,7 @@ def chosen(x, y):
 #: A function of secrets, and what NumPy makes of it.
 CASES = {
     "product": (lambda x, y: x * y, X * Y),
+    "products added up": (lambda x, y: x * y - y * y, X * Y - Y * Y),
     "comparison": (lambda x, y: x < y, X < Y),
     "one bit used twice": (chosen, np.where(X < Y, X + Y, 1.5 + X)),
     "relu": (lambda x, y: tk.relu(x - y), np.maximum(X - Y, 0)),
@@ -63,6 +64,14 @@ def test_slices_give_the_same_values_for_the_same_bytes_on_level_links(name, rot
     # Sharing and revealing add up to 16 bytes an element to a link, and the last slice is short.
     loads = sorted(cost.links.values())
     assert len(loads) == 6 and loads[-1] - 16.2 * X.size < 1.2 * loads[0]
+
+
+def test_whole_numbers_in_rows_are_multiplied_exactly(rotating):
+    rotating()
+    x, y = np.random.default_rng(1).integers(-(2**31), 2**31, (2, 41, 100))
+    result = Unwatched().evaluate_computation(*on_shares(lambda x, y: x * y, x, y))
+    np.testing.assert_array_equal(*result.values(), x * y)
+    assert len(result.report.links) == 6
 
 
 def test_guards_and_warnings_see_every_slice(rotating):

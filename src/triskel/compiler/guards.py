@@ -187,7 +187,8 @@ class Guards:
             return
         size = max(self.proofs.unchecked(each).size for each in blamed)
         number = self._site(Site(blamed, kind, node.placement.hosts, size))
-        self._record(x, guard.outside(x.masked, bits), number)
+        for part in x.slices or [x]:
+            self._record(part, guard.outside(part.masked, bits), number)
         if exact:  # What passes that guard is near enough for one more bit to tell.
             beyond = negative(x.masked, bits + 1)
             self._record(beyond, guard.is_set(beyond), number)

@@ -19,6 +19,7 @@ from triskel.graph.node import Node
 from triskel.plan.ops import Call
 from triskel.plan.steps import Step
 from triskel.protocols.multiply import Bilinear, product
+from triskel.protocols.rotation import rotated
 from triskel.protocols.shares import Share, reshare
 
 
@@ -64,6 +65,8 @@ def multiply(values: Operands, node: Node, how: Bilinear = Step.__mul__, terms: 
         return scaled(values, node, x, y, how, terms)
     first, second = values.shares(node)
     if not isinstance(node.dtype, Fixed):
+        if how is Step.__mul__:
+            return rotated(lambda *factors: [reshare(product(*factors))], first, second)[0]
         return reshare(product(first, second, how))
     out, spare = values.goal(node)
     frac = _frac(x) + _frac(y)

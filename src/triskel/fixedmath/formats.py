@@ -148,9 +148,15 @@ class Untruncated:
 def times(x: Share, y: Share, shift: int, bound: int, how: Bilinear = Step.__mul__) -> Untruncated:
     """x * y / 2^shift, where |x * y| < 2^bound, in a ring that holds that."""
     ring = ring_for(bound + 1, min(x.ring.bits, y.ring.bits))
-    return Untruncated(
-        doubled_product(to_ring(x, ring), to_ring(y, ring), how), shift + 1, bound + 1
-    )
+    factors, home = (to_ring(x, ring), to_ring(y, ring)), x.trio
+
+    def terms(first: Share, second: Share) -> list[Additive]:
+        # Slices only spare the terms a trip to memory. In its usual role the dealer is ahead.
+        return [doubled_product(first.cast_as(home), second.cast_as(home))]
+
+    if how is Step.__mul__:
+        return Untruncated(rotation.rotated(terms, *factors)[0], shift + 1, bound + 1)
+    return Untruncated(doubled_product(*factors, how), shift + 1, bound + 1)
 
 
 @dataclass(frozen=True)

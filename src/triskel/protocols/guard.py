@@ -82,9 +82,9 @@ def record(trio: Trio, words: Sequence[Step], flag: int, beside: Step) -> list[S
 
 
 def _add_tag(flag: int, odd: bool, environment: Any, keys: np.ndarray, words: np.ndarray) -> None:
-    data, total = words.reshape(-1).view(np.uint8).data, 0
+    data, key, total = words.data.cast("B"), keys.tobytes(), 0
     for i, start in enumerate(range(0, len(data), _PIECE)):
-        gmac, piece = AESGCM(keys[i].tobytes()).encrypt, data[start : start + _PIECE]
+        gmac, piece = AESGCM(key[16 * i : 16 * i + 16]).encrypt, data[start : start + _PIECE]
         total ^= int.from_bytes(gmac(_NONCE, b"", piece)[:8])
         if odd:
             total ^= int.from_bytes(gmac(_NONCE, b"", ZEROS[: len(piece)])[:8])

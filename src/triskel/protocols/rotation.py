@@ -11,20 +11,21 @@ bytes are the same too. It may cost a round, as no player is free to deal ahead 
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from triskel.plan.arrays import chain
-from triskel.plan.steps import Shape
+from triskel.plan.steps import Shape, Step
 from triskel.protocols.shares import Additive, Share, Trio
 
 #: The elements from which a protocol of about 200 bits each gains more than that round costs, at
 #: 20 ms and 100 Mbit/s. Six slices also take six times as long to plan.
 LARGE = 1 << 17
+_Form = TypeVar("_Form", Share, Additive)
 
 
 def rotated(
-    protocol: Callable[..., Sequence[Share]], *operands: Share | Additive, least: int | None = None
-) -> Sequence[Share]:
+    protocol: Callable[..., Sequence[_Form]], *operands: Share | Additive, least: int | None = None
+) -> Sequence[_Form]:
     """`protocol(*operands)`, which must work element by element; in slices if that pays."""
     secrets = [x for x in operands if not _is_constant(x)]
     if not secrets or not all(_gains(x, secrets[0].shape, least or LARGE) for x in secrets):
@@ -64,22 +65,28 @@ def _slices(x: Any, trios: Sequence[Trio], size: int) -> list[Any]:
             Share.filled(trio, x.ring, (stop - start,), number)
             for trio, (start, stop) in zip(trios, cuts, strict=True)
         ]
-    memo = x.memo if isinstance(x, Share) else {}
-    if "slices" not in memo:
+    if isinstance(x, Share) and x.slices:
+        return x.slices
+    if isinstance(x, Additive) and all(_has_pieces(y, cuts) for y in x.arrays()):
+        pieces = [Additive.of(terms) for terms in zip(*(y.args for y in x.arrays()), strict=True)]
+    else:
         flat = x.reshape((size,))
-        memo["slices"] = [
-            flat.rows(start, stop - start).cast_as(trio)
-            for trio, (start, stop) in zip(trios, cuts, strict=True)
-        ]
-    return memo["slices"]
+        pieces = [flat.rows(start, stop - start) for start, stop in cuts]
+    slices = [piece.cast_as(trio) for piece, trio in zip(pieces, trios, strict=True)]
+    if isinstance(x, Share):
+        x.slices.extend(slices)
+    return slices
 
 
-def _joined(slices: Sequence[Share], home: Trio, shape: Shape) -> Share:
-    for x in slices:
-        # Whoever uses the whole may need any share. Sent later, it would cost a round.
-        half = x.dealt.halves.right
-        home.script.block.notes[half] = x.c.left
+def _has_pieces(x: Step, cuts: Sequence[tuple[int, int]]) -> bool:
+    return x.op == "gather" and [y.shape for y in x.args] == [(b - a,) for a, b in cuts]
+
+
+def _joined(slices: Sequence[Any], home: Trio, shape: Shape) -> Any:
     first, *others = (x.cast_as(home) for x in slices)
     whole = first.map(lambda *arrays: chain(arrays, shape), *others)
-    whole.memo["slices"] = slices
+    if isinstance(whole, Share):
+        whole.slices.extend(slices)
+        # Whoever uses the whole may need any share. Sent later, it would cost a round.
+        home.script.block.notes |= {x.dealt.halves.right: x.c.left for x in slices}
     return whole

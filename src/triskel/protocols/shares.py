@@ -240,8 +240,10 @@ class Share(_Linear):
 
     c: Both
     dealt: Dealt
-    #: Work on this secret that a second use need not repeat, such as what the dealer has dealt.
-    memo: dict[Any, Any] = field(default_factory=dict)
+    #: What the dealer has already dealt about this secret, so that a second use sends nothing.
+    memo: dict[Any, Both] = field(default_factory=dict)
+    #: The same secret in slices with rotated roles, once `rotation` has cut it or has made it so.
+    slices: list[Share] = field(default_factory=list)
 
     def arrays(self) -> tuple[Step, ...]:
         halves, a, b = self.dealt
@@ -277,6 +279,8 @@ class Share(_Linear):
 
     def cast_as(self, trio: Trio) -> Share:
         """The same three shares, with the same players in other roles. Cost: nothing."""
+        if trio == self.trio:
+            return self
         (left, right, dealer), (halves, a, b) = self.holdings(), self.dealt
         # By its holder, and the other player that holds it.
         held = {(left, right): self.c.left, (left, dealer): halves.left, (dealer, left): a}
@@ -299,7 +303,8 @@ class Share(_Linear):
         return Additive.between(self.trio, self.dealt.halves.plus_common(self.c))
 
     def plus(self, number: int) -> Share:
-        return Share(self.c + number, self.dealt)
+        slices = [x.plus(number) for x in self.slices]
+        return Share(self.c + number, self.dealt, slices=slices)
 
 
 def reshare(x: Additive) -> Share:
