@@ -134,8 +134,8 @@ def evaluate_clamped(x: Real, table: Pieces, pieces: range, out: Fixed, *, rises
     low, high = (cut.below(edge) for edge in (pieces.start + 1, pieces.stop - 1))
     high, index = high.plus(1), cut.index.narrow(slots).plus(-pieces.start)
     # Counted from the first piece, the last is -1.
-    slot = times_bit((low + high).plus(1), Share(index.c, trio.deal(index.e)))
-    slot = reshare(slot - bit_to_number(high, slots)).plus(pieces.start)
+    inside = times_bit((low + high).plus(1), Share(index.c, trio.deal(index.e)))
+    slot = reshare(inside - bit_to_number(high, slots)).plus(pieces.start)
 
     whole = max(table.size_bits(), x.type.whole if rises else 0, 0) + 1
     y = _polynomial(cut, slot.masked, table, out.frac, whole)

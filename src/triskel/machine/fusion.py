@@ -245,8 +245,8 @@ class Layout:
             levels[task.level][task.count].append(task)
         for level in sorted(levels):
             self.actions += levels[level].pop(0, [])
-            for count, fused in levels[level].items():
-                self.actions += [Group(count, part) for part in _unconnected(fused)]
+            for count, alike in levels[level].items():
+                self.actions += [Group(count, part) for part in _unconnected(alike)]
 
     def _find_lifetimes(self, lasting: list[Buffer]) -> None:
         for time, action in enumerate(self.actions):

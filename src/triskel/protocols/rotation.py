@@ -67,6 +67,7 @@ def _slices(x: Any, trios: Sequence[Trio], size: int) -> list[Any]:
         ]
     if isinstance(x, Share) and x.slices:
         return x.slices
+    pieces: list[Any]
     if isinstance(x, Additive) and all(_has_pieces(y, cuts) for y in x.arrays()):
         pieces = [Additive.of(terms) for terms in zip(*(y.args for y in x.arrays()), strict=True)]
     else:
