@@ -304,7 +304,7 @@ def test_it_runs_in_pieces_and_on_shards(shards, monkeypatch):
 
 def test_an_input_that_outgrows_its_samples_is_refused_by_its_host():
     program, _ = calibrated(lambda x: x * x, np.ones(3))
-    with pytest.raises(tk.RangeError, match=r"holds 5000"):
+    with pytest.raises(tk.RangeError, match=r"holds 5000.*calibrate again"):
         run(program, {"x": np.full(3, 5000.0)})
 
 

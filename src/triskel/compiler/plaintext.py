@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from triskel.compiler.ranges import widening
 from triskel.compiler.verdict import Refusal, Tally
 from triskel.dtypes import DType, Fixed
 from triskel.errors import ShapeError
@@ -114,7 +115,7 @@ def decode_checked(node: Node, opened: np.ndarray) -> np.ndarray:
         raise Refusal(
             f"{node.origin}: A revealed value{f' from {made}' * (made != node.origin)} lies "
             f"outside {dtype!r}, so the computation overflowed. Find the line with `rehearse` or "
-            "`LocalRuntime`, and use a wider type."
+            f"`LocalRuntime`, and use a wider type.{widening(node)}"
         )
     return value
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from triskel import dtypes
-from triskel.compiler.ranges import largest, remedy
+from triskel.compiler.ranges import largest, remedy, widening
 from triskel.dtypes import Fixed
 from triskel.errors import ArgumentError, ArgumentTypeError, RangeError, StorageError
 from triskel.files.shelves import ShelvedMatrix
@@ -34,7 +34,7 @@ def check_encoding(node: Node, value: np.ndarray) -> None:
     position = _first(sizes == sizes.max() if finite.all() else ~finite)
     advice = "Fill in or drop such values first."
     if finite.all():
-        advice = remedy(float(sizes[position]), dtype)
+        advice = remedy(float(sizes[position]), dtype) + widening(node)
     # A position within one piece of the rows would mislead.
     at = "" if any(x.op == "piece" for x in ancestors([node])) else _at(position)
     raise RangeError(
