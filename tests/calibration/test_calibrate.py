@@ -266,7 +266,7 @@ def test_a_program_with_no_real_secret_is_left_as_it_is():
     [
         ([], 0.1, "is empty"),
         ({"x": [1.0]}, 0.1, "a list with a dictionary"),
-        ([[1.0]], 0.1, "in a dictionary"),
+        ([[1.0]], 0.1, "a list with a dictionary"),
         ([{"x": [1.0]}, {}], 0.1, "needs a value for 'x'"),
         ([{"z": [1.0]}], 0.1, "no argument 'z'"),
         ([{"x": [1.0, 2.0]}], 0.1, "shape"),
@@ -313,3 +313,20 @@ def test_a_long_loop_is_judged_by_its_last_turns(monkeypatch):
     x = RNG.uniform(1, 2, 5)
     program, arguments = calibrated(lambda x: tk.loop(30, lambda _, y: (y + x) * 0.4, x * x), x)
     assert error(run(program, arguments), x * 2 / 3) < 1e-3
+
+
+def test_noise_under_the_tolerance_stays_and_so_does_the_clipping_before_it():
+    @tk.computation
+    def noisy(x: tk.Argument(clinic, dtype=tk.float64, shape=(2, 2000))):
+        with clinic:
+            x = tk.cast(x, NUMBER)
+        with joint:
+            y = x[0] + tk.clip(x[1], -0.003, 0.003) + 0.001 * tk.random.normal(2000)
+        return tk.cast(y, tk.float64, placement=clinic)
+
+    program = tk.calibrate(noisy, [{"x": 100 * RNG.normal(size=(2, 2000))}], tolerance=1e-2)
+    x = np.repeat([[0.0], [50.0]], 2000, axis=1)
+    y = tk.LocalRuntime().evaluate_computation(program, {"x": x})["output_0"]
+    # Each bound is over six standard errors.
+    assert abs(y.mean() - 0.003) < 1.5e-4 and abs(y.std() - 0.001) < 1e-4
+    assert len(set(y)) > 500

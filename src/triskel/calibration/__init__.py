@@ -78,11 +78,13 @@ def calibrate(
 
 
 def _listed(samples: Any) -> list[Mapping[str, Any]]:
-    if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
+    many = isinstance(samples, Iterable) and not isinstance(samples, Mapping | str)
+    listed = list(samples) if many else []
+    if not (many and all(x is None or isinstance(x, Mapping) for x in listed)):
         raise ArgumentTypeError(
             '`samples` is a list with a dictionary of arguments for each, such as [{"x": x}].'
         )
-    if not (listed := list(samples)):
+    if not listed:
         raise ArgumentError("`samples` is empty. Give at least one dictionary of arguments.")
     return listed
 

@@ -96,7 +96,7 @@ class Choice:
         return self._holding(fixed_type(taken[0]), self._joined(node, taken), 0)
 
     def _holding(self, old: Fixed, bits: Bits, ring: int) -> Fixed:
-        whole = max(bits.whole, not bits.frac)
+        whole = max(bits.whole, 0 if bits.frac else 1)
         frac = min(bits.frac, (RINGS[-1] - 3 - whole) // 2)
         return replace(old, ring=_ring(max(whole + frac + _SUM_BITS, ring)), whole=whole, frac=frac)
 

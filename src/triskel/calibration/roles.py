@@ -78,11 +78,13 @@ class Roles(dict[Node, Role]):
         self._coarsest = min(filter(None, (fixed_type(x).frac for x in given)), default=1)
         for node in numbers:
             self[node] = self._role(node)
-        #: The nodes that lead to a whole number, which a rounding error could change by 1. They
-        #: keep all their fraction bits.
+        noisy = dataflow.forward(graph, lambda x, given: OPS[x.op].random or any(given))
+        #: The nodes that keep all their fraction bits. Some lead to a whole number, which a
+        #: rounding error could change by 1. The rest are noise, or lead to a value that has some:
+        #: rounding could drop noise that is under the tolerance, or undo the clipping before it.
         self.delicate = dataflow.reaching(
             graph,
-            filter(self._makes_whole, graph.nodes),
+            (x for x in graph.nodes if self._makes_whole(x) or (noisy[x] and x in self)),
             lambda x: x in self or self._makes_whole(x),
         )
         # Data that is compared as it came must still equal what it equalled before.

@@ -112,9 +112,10 @@ def check_runnable(node: Node) -> None:
         elif node.op == "load" and node.attrs["bounds"]:
             problem = "Nobody can check the `bounds` of saved shares. Leave them out, or `clip`."
         elif unshared := [dtype for dtype in kinds if not dtype.ring]:
+            owned = not all(x.public for x in operands(node))
             problem = (
                 f"A {unshared[0]!r} cannot be shared on {where.name!r}. "
-                "Cast it on its host first, as in `cast(x, fixed(13, 18))`."
+                f"Cast it {'on its host ' if owned else ''}first, as in `cast(x, fixed(13, 18))`."
             )
         elif bad := [x.dtype for x in operands(node) if x.dtype.kind not in row.secret]:
             problem = f"`{node.op}` does not run on secret {bad[0]!r} values. Run it on a host."

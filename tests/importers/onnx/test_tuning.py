@@ -42,6 +42,8 @@ def test_gradients_are_those_of_the_same_formula_in_jax():
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), got, wanted)
     with pytest.raises(tk.ArgumentError, match="'b' is missing"):
         forward({"w": w}, x)
+    with pytest.raises(tk.ArgumentError, match="no parameter 'W'"):
+        forward(parameters | {"W": 2 * w}, x)
     with pytest.raises(tk.ShapeError, match=r"'w' has the shape \(2,\), not \(2, 2\)"):
         forward({"w": w[0], "b": w[0]}, x)
 

@@ -87,6 +87,11 @@ def function(network: Network, names: Mapping[int, str]) -> Callable[..., dict[s
         """The model's outputs by name. Its inputs come in order, or as one dictionary."""
         given = by_name(list(network.inputs), inputs)
         values = {x.value: _value(given[name], x.dtype) for name, x in network.inputs.items()}
+        if unknown := parameters.keys() - names.values():
+            raise ArgumentError(
+                f"The model has no parameter {min(unknown, key=str)!r}; `model.layers` lists them. "
+                "Keep parameters of your own in another dictionary."
+            )
         for number, name in names.items():
             if name not in parameters:
                 raise ArgumentError(f"The parameter {name!r} is missing. Pass them all.")
