@@ -74,6 +74,17 @@ def test_whole_numbers_in_rows_are_multiplied_exactly(rotating):
     assert len(result.report.links) == 6
 
 
+def test_a_loop_may_rotate_an_op_that_has_nothing_to_do(rotating):
+    def turns(x):
+        return tk.loop(2, lambda i, y: tk.relu(y - tk.floor(x)) + tk.ceil(y), x * 3)
+
+    rotating()
+    x = np.round(X)
+    result = Unwatched().evaluate_computation(*on_shares(turns, x, dtype=tk.fixed(20, 0)))
+    once = np.maximum(2 * x, 0) + 3 * x
+    np.testing.assert_array_equal(*result.values(), np.maximum(once - x, 0) + once)
+
+
 def test_guards_and_warnings_see_every_slice(rotating):
     rotating()
     for at in (0, 2000, 4000):

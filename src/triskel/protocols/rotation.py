@@ -89,5 +89,6 @@ def _joined(slices: Sequence[Any], home: Trio, shape: Shape) -> Any:
     if isinstance(whole, Share):
         whole.slices.extend(slices)
         # Whoever uses the whole may need any share. Sent later, it would cost a round.
-        home.script.block.notes |= {x.dealt.halves.right: x.c.left for x in slices}
+        block, due = home.script.block, {x.dealt.halves.right: x.c.left for x in slices}
+        block.notes |= {half: c for half, c in due.items() if half.block is block}
     return whole
