@@ -25,43 +25,60 @@ validation:
 
 nav:
   - index.md
-  - tutorial.md
-  - How to:
-      - Analyse tables with no code: tables.md
-      - Ask in SQL: sql.md
-      - Fit regressions and survival curves: statistics.md
-      - Say what your table holds: codebooks.md
-      - Run JAX on shares: jax.md
-      - Run an ONNX model: onnx.md
-      - Choose types from samples: calibration.md
-      - Serve and tune a model: serving.md
-      - Work with millions of rows: scale.md
-      - Deploy workers: deployment.md
-      - Review and audit requests: approving.md
-      - Approve a study once: studies.md
-      - Come from Moose: moose.md
-      - Keep secrets between runs: saved-secrets.md
-  - Writing programs:
+  # tests/test_manual.py runs the commands of these three paths, each in its order.
+  - Analyst:
+      - first-study.md
+      - tables.md
+      - sql.md
+      - describe.md
+      - statistics.md
+      - training.md
+      - noise.md
+  - Owner:
+      - codebooks.md
+      - deployment.md
+      - approving.md
+      - studies.md
+      - privacy-budgets.md
+      - audit.md
+      - scale.md
+      - operating.md
+  - Engineer:
+      - tutorial.md
       - language.md
       - running.md
       - numbers.md
       - formulas.md
       - storage.md
-  - Background:
-      - how-it-works.md
-      - security.md
-      - performance.md
-      - comparison.md
-      - architecture.md
+      - saved-secrets.md
+      - jax.md
+      - onnx.md
+      - calibration.md
+      - serving.md
+      - moose.md
   - JAX libraries:
       - rounding.md
       - scaling.md
       - init.md
       - jacobian.md
+  - Background:
+      - how-it-works.md
+      - security.md
+      - performance.md
+      - accuracy.md
+      - comparison.md
+      - architecture.md
   - Reference:
       - reference/index.md
+      - reference/commands.md
+      - reference/tables.md
+      - reference/sql.md
+      - reference/thresholds.md
+      - reference/training.md
+      - reference/noise.md
+      - reference/codebook.md
+      - reference/worker.md
       - reference/triskel.md
       - reference/models.md
       - reference/libraries.md
-      - reference/commands.md
       - reference/protocols.md

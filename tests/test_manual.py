@@ -3,31 +3,38 @@
 import os
 import re
 import subprocess
+import sys
 import sysconfig
-from pathlib import Path
+import tomllib
 
 import numpy as np
 import onnx
+import pages
 import pytest
 import reference
+import yaml
 from onnx import TensorProto, helper
+from pages import FENCE, ROOT
 
 import triskel as tk
 from triskel.cli import examples
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-FENCE = re.compile(r'^( *)```(\w*)(?: title="(.*?)")?\n(.*?)^\1```', re.DOTALL | re.MULTILINE)
+NAV = yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"]
+#: What a reader follows in one sitting: the README, or the installation and then a path.
+ROUTES = {"README": [ROOT / "README.md"]} | {
+    name: [ROOT / "docs" / page for page in ("index.md", *listed)]
+    for section in NAV
+    if isinstance(section, dict)
+    for name, listed in section.items()
+    if name in ("Analyst", "Owner", "Engineer")
+}
 
 
 def blocks(page, language):
     """The blocks that are not named files, each padded to keep the page's line numbers."""
-    text = page.read_text(encoding="utf-8")
-    return [
-        "\n" * text.count("\n", 0, x.start(4)) + re.sub(f"(?m)^{x[1]}", "", x[4])
-        for x in FENCE.finditer(text)
-        if x[2] == language and not x[3]
-    ]
+    found = pages.blocks(page)
+    return ["\n" * x.line + x.text for x in found if x.language == language and not x.title]
 
 
 def stump():
@@ -78,13 +85,12 @@ def test_a_pages_python_code_runs(page, reader):
 
 
 def test_every_block_names_a_language_that_is_known_here():
-    """So that no block of Python escapes by another spelling."""
+    """So that no block of Python or of commands escapes by another spelling."""
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
         found = [x[2] for x in FENCE.finditer(text)]
-        assert page.name == "tutorial.md" or not any(x[3] for x in FENCE.finditer(text))
         assert 2 * len(found) == text.count("```"), page.name
-        assert set(found) <= {"python", "sh", "console", "text", "json", "ini", "toml"}, page.name
+        assert set(found) <= {"python", "sh", "text", "json", "ini", "toml"}, page.name
 
 
 def test_each_row_of_the_protocol_tables_links_to_code_and_all_code_that_sends_is_linked():
@@ -100,29 +106,63 @@ def test_each_row_of_the_protocol_tables_links_to_code_and_all_code_that_sends_i
                 assert f"triskel.{package}.{path.stem}" in linked
 
 
-def test_the_tutorials_commands_print_what_it_shows(tmp_path):
-    page = ROOT / "docs" / "tutorial.md"
-    steps = [
-        f"cat > {x[3]} <<'END'\n{x[4]}END\n" if x[3] else x[4]
-        for x in FENCE.finditer(page.read_text(encoding="utf-8"))
-        if x[3] or x[2] == "sh"
-    ]
-    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
-    done = subprocess.run(
-        ["bash", "-ec", "".join(steps)],
-        cwd=tmp_path,
-        env={**os.environ, "PATH": path, "COLUMNS": "200"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    printed = " ".join(done.stdout.split())
-    shown = [line for text in blocks(page, "text") for line in text.splitlines() if line]
-    assert shown
-    for line in shown:
-        for piece in " ".join(line.split()).split("..."):
-            assert piece.strip() in printed
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    """A PATH whose `triskel` starts at once."""
+    folder = tmp_path_factory.mktemp("bin")
+    command = [sys.executable, "-P", ROOT / "tests" / "warm.py", folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        assert server.stdout.readline()
+        yield os.pathsep.join([str(folder), sysconfig.get_path("scripts"), os.environ["PATH"]])
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_commands_run_and_print_what_is_shown(name, path, tmp_path):
+    for call in pages.follow(ROUTES[name], tmp_path, path):
+        check_stand_in(*call.split())
+
+
+def check_stand_in(command, *arguments):
+    if command == "make":
+        targets = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
+        assert {x for x in arguments if "=" not in x} <= set(targets)
+    elif command == "pip":
+        assert arguments[0] == "install"
+        assert re.fullmatch(r"(\.|triskel)(\[[\w,]+\])?", arguments[-1])
+    elif command == "python":
+        assert (ROOT / arguments[0]).is_file()
+
+
+def test_no_command_stands_where_it_would_not_be_run():
+    followed = {page for route in ROUTES.values() for page in route}
+    for page in PAGES:
+        for block in pages.blocks(page):
+            where = f"{page.name}:{block.line}"
+            if block.language == "sh" or block.title:
+                assert page in followed, f"{where}: put the page in a path, in mkdocs.yml"
+            elif block.language == "text":
+                assert not re.search(r"(?m)^(\$|triskel) ", block.text), f"{where}: make it `sh`"
+
+
+def test_each_extra_that_is_named_exists():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    named = re.findall(r"(?:triskel|\.)\[([\w,]+)\]", text)
+    assert named and set(",".join(named).split(",")) <= set(project["optional-dependencies"])
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("```sh\nfalse\necho\n```", "page.md:1 failed"),
+        ("```sh\necho 1 2\n```\n```text\n1 ... 3\n```", "did not print"),
+        ("```sh\necho a 1\n```\n<!-- varies -->\n```text\nb 2\n```", "did not print"),
+    ],
+)
+def test_a_wrong_page_is_caught(text, fault, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises(AssertionError, match=fault):
+        pages.follow([tmp_path / "page.md"], tmp_path, os.environ["PATH"])
 
 
 @pytest.mark.parametrize(

@@ -37,10 +37,11 @@ def triskel(capsys, monkeypatch, tmp_path):
     return run
 
 
-def test_the_manuals_commands(triskel, tmp_path):
+def test_the_commands_agree_with_pandas_and_onnxruntime(triskel, tmp_path):
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
-    manual = (ROOT / "docs" / "tables.md").read_text().replace("\\\n", "")
-    describe, train, predict = re.findall("^triskel (.*)", manual, re.MULTILINE)[:3]
+    describe = "describe --data north=north.csv --data south=south.csv --by outcome --to north"
+    train = f"train {BOTH} --target outcome --model logistic --holdout 0.2 --out model.onnx"
+    predict = f"predict {BOTH} --model clinic=model.onnx --out scores.csv"
     table = pd.read_csv("clinic.csv").merge(pd.read_csv("lab.csv"))
 
     summary = json.loads(triskel(describe + " --json"))
