@@ -92,7 +92,7 @@ def with_free_ports(script):
 def follow(pages, home, path):
     """Run the pages, and check what they show. Return the calls of commands that were stood in."""
     script = [f'{name}() {{ echo {name} "$@" >> ~/calls; }}' for name in STOOD_IN]
-    script += [DEVELOPERS, "touch ~/calls", "exec < <(yes)"]
+    script += [DEVELOPERS, "touch ~/calls"]
     checks = []
     for page in pages:
         start = home / page.stem
@@ -105,11 +105,15 @@ def follow(pages, home, path):
             script.append(f"{{\n{code}}} > {shlex.quote(str(log))} 2>&1")
             checks.append((log, shown))
     environment = {name: x for name, x in os.environ.items() if not name.startswith("TRISKEL_")}
-    with subprocess.Popen(
-        ["bash", "-eo", "pipefail", "-c", with_free_ports("\n".join(script))],
-        env=environment | {"HOME": str(home), "PATH": path, "COLUMNS": "200"},
-        start_new_session=True,
-    ) as shell:
+    with (
+        subprocess.Popen(["yes"], stdout=subprocess.PIPE) as yes,
+        subprocess.Popen(
+            ["bash", "-eo", "pipefail", "-c", with_free_ports("\n".join(script))],
+            env=environment | {"HOME": str(home), "PATH": path, "COLUMNS": "200"},
+            stdin=yes.stdout,
+            start_new_session=True,
+        ) as shell,
+    ):
         try:
             shell.wait(600)
         finally:
