@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -101,6 +102,14 @@ def test_shards_on_ray_give_the_result_and_ray_sees_nothing_private(deploy, monk
         put = f"import ray; ray.init({ray.address!r}); ray.put({private[0]!r} * 10**4)"
         subprocess.run([sys.executable, "-c", put], check=True, capture_output=True)
         assert private[0] in held_by_ray(ray)[0]
+
+
+def test_a_worker_does_not_wait_for_a_ray_cluster_that_is_not_there(caplog):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(tk.PeerError, match="must be a node of that cluster"):
+            Sharding(2, f"127.0.0.1:{silent.getsockname()[1]}").check_ray()
+    assert "Connection refused" in caplog.text
 
 
 @pytest.mark.parametrize(

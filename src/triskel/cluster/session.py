@@ -129,6 +129,8 @@ class Session(Enlisting):
             raise RefusedError(f"The arguments sent to {self._name} are not those of its program.")
 
         self._enlist(program)
+        if self._sharding.count > 1:
+            self._beside(check_room, self._name, program.graph, self._room(), self._shards)
         self._beside(self._policy.begin, program, self._client)
         self._record("started", parties=list(program.graph.hosts), arguments=takes)
         outcome = self._in_time(program, arguments)

@@ -194,12 +194,12 @@ def _first_stage(
     return Stage(rewrite(graph, with_shape), watched=watched, reviewed=graph, shards=shards)
 
 
-def check_room(name: str, graph: Graph, room: Room) -> None:
+def check_room(name: str, graph: Graph, room: Room, shards: Shards = UNSHARDED) -> None:
     """Refuse a program now if its first stage is known and would not fit."""
     if any(node.op == "load" and node.secret for node in graph.nodes):
         return
     try:
-        stage = _first_stage(graph, (), False, UNSHARDED)
+        stage = _first_stage(graph, (), False, shards)
         _machines.make_room(stage, name, room)
     except TraceError:
         return  # The run reports that, to all who should know.

@@ -82,15 +82,18 @@ class Crew:
 
     def cards(self) -> list[list[str]]:
         """Wait until the shards listen, and return each one's address and certificate."""
+        answer = {}
         with contextlib.suppress(OSError), self._lifeline.makefile("rb") as placer:
             answer = json.loads(placer.readline() or "{}")
-            if "cards" in answer:
-                return answer["cards"]
-            if "error" in answer:
-                log.warning("Cannot start shards: %s", printable(answer["error"], 2000))
-        where = f"on the Ray cluster at {self._ray}" if self._ray else "on its machine"
-        remedy = " Check that it runs on this machine too, with this token." * bool(self._ray)
-        raise PeerError(f"A worker cannot start its shards {where}, and has logged why.{remedy}")
+        if "cards" in answer:
+            return answer["cards"]
+        cause = answer.get("error", "the process that starts them ended, or got no answer in time")
+        log.warning("Cannot start shards: %s", printable(cause, 2000))
+        where = "on its Ray cluster" if self._ray else "on its machine"
+        remedy = " Its machine must be a node of that cluster, and have its token." * bool(
+            self._ray
+        )
+        raise PeerError(f"The worker cannot start shards {where}, and has logged why.{remedy}")
 
     def serve(self, setups: Sequence[Mapping[str, Any]]) -> None:
         self._tell(setups)

@@ -14,16 +14,24 @@ import contextlib
 import ipaddress
 import json
 import os
+import select
+import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from triskel.cluster.config import Address
 from triskel.errors import RunError, TriskelError
 
 #: Seconds to wait for Ray to find room for all the shards, and to start them.
 PATIENCE = 300
+#: Seconds to reach Ray. Left to itself, it tries for over ten minutes.
+_JOINING = 60
+#: Seconds to tidy up, once the worker has gone.
+_LEAVING = 5
 
 
 class _Forked:
@@ -61,18 +69,23 @@ class _Forked:
 class _OnRay:
     """Shards as Ray's actors, which Ray ends when this process leaves the cluster."""
 
-    def __init__(self, order: dict[str, Any], _: socket.socket) -> None:
+    def __init__(self, order: dict[str, Any], lifeline: socket.socket) -> None:
+        _exit_after(lambda: _hung_up(lifeline))
         # A cluster without a token runs anybody's code, and refuses a client that shows one.
         os.environ |= {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
         if _is_loopback(order["ray"].rpartition(":")[0].strip("[]")):
             # Otherwise Ray replaces the address by that of the route to a public name server.
             os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        if order["ray"] != "auto":
+            socket.create_connection(Address.parse(order["ray"]), _JOINING).close()
         import ray
 
         from triskel.cluster.shards.shard import Shard
 
         self._ray = ray
+        signal.alarm(_JOINING)
         ray.init(address=order["ray"], log_to_driver=False, logging_level="ERROR")
+        signal.alarm(0)
         # A shard that started again would have lost its place in its streams of masks.
         actor = ray.remote(num_cpus=1, max_restarts=0, max_task_retries=0)(Shard)
         self._actors = [actor.remote(None, order["ports"]) for _ in range(order["count"])]
@@ -100,6 +113,13 @@ def _is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
+def _hung_up(lifeline: socket.socket) -> None:
+    poller = select.poll()
+    poller.register(lifeline, select.POLLRDHUP)
+    poller.poll()
+    time.sleep(_LEAVING)
+
+
 def _exit_after(wait: Callable[[], object]) -> None:
     def follow() -> None:
         with contextlib.suppress(OSError):
@@ -121,7 +141,8 @@ def main() -> None:
         shards = (_OnRay if order["ray"] else _Forked)(order, lifeline)
         answer(cards=shards.cards())
     except Exception as error:
-        answer(error=str(error) if isinstance(error, TriskelError) else repr(error))
+        where = f"Ray at {order['ray']}: " * bool(order["ray"])
+        answer(error=where + (str(error) if isinstance(error, TriskelError) else repr(error)))
         return
     if line := worker.readline():
         shards.serve(json.loads(line))
