@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -12,6 +13,7 @@ import onnx
 import pages
 import pytest
 import reference
+import surface
 import yaml
 from onnx import TensorProto, helper
 from pages import FENCE, ROOT
@@ -142,6 +144,16 @@ def test_no_command_stands_where_it_would_not_be_run():
                 assert page in followed, f"{where}: put the page in a path, in mkdocs.yml"
             elif block.language == "text":
                 assert not re.search(r"(?m)^(\$|triskel) ", block.text), f"{where}: make it `sh`"
+
+
+def test_the_examples_in_help_have_the_commands_own_options():
+    commands = surface.commands().values()
+    shown = [(x, line) for x in commands for line in re.findall("Example: (.*)", x.help)]
+    assert shown
+    for command, line in shown:
+        _, name, *arguments = shlex.split(line)
+        assert name == command.name
+        command.make_context(name, arguments)
 
 
 def test_each_extra_that_is_named_exists():

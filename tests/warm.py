@@ -83,7 +83,6 @@ def become(call, received):
 
 def attend(caller):
     """Run one call. If the caller dies, so does all that the call started."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     call, files, *_ = socket.recv_fds(caller, 1 << 20, 200)
     if not (pid := os.fork()):
         caller.close()
@@ -126,7 +125,6 @@ def serve(folder):
         Path(name).chmod(0o700)
     sys.executable = str(folder / "python")
     gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind("socket")
     listener.listen()
@@ -139,6 +137,9 @@ def serve(folder):
                     attend(caller)
                 finally:
                     os._exit(0)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
 
 
 if __name__ == "__main__":

@@ -39,21 +39,14 @@ app = typer.Typer(
     # A traceback with local variables would print private data.
     pretty_exceptions_enable=False,
 )
-app.command("codebook", rich_help_panel="Tables")(codebook.command)
-app.command("query", rich_help_panel="Tables")(query.command)
-app.command("describe", rich_help_panel="Tables")(describe.command)
-app.command("fit", rich_help_panel="Tables")(fit.command)
-app.command("survival", rich_help_panel="Tables")(survival.command)
-app.command("train", rich_help_panel="Tables")(train.command)
-app.command("predict", rich_help_panel="Tables")(predict.command)
-app.command("run")(run.command)
-app.command("inspect")(inspect.command)
 app.command("examples")(examples.command)
-app.command("keygen", rich_help_panel="Clusters")(keygen.command)
-app.command("worker", rich_help_panel="Clusters")(worker.command)
-app.command("status", rich_help_panel="Clusters")(status.command)
-app.command("approve", rich_help_panel="Clusters")(approve.command)
-app.command("audit", rich_help_panel="Clusters")(audit.command)
+for _panel, _modules in {
+    "For analysts": (query, describe, fit, survival, train, predict),
+    "For owners": (codebook, keygen, worker, status, approve, audit),
+    "For engineers": (run, inspect),
+}.items():
+    for _module in _modules:
+        app.command(_module.__name__.rpartition(".")[2], rich_help_panel=_panel)(_module.command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -24,24 +24,31 @@ def command(
         str | None,
         typer.Argument(
             metavar="ID",
-            help="A program's id, or a study's id or title. By default, each program that is held.",
+            help="A request's id, or a study's id or title. By default, review all that are held.",
         ),
     ] = None,
     study: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Install a study: requests that fit it need no review."),
     ] = None,
-    listing: Annotated[bool, typer.Option("--list", help="List studies and programs.")] = False,
-    revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw or discard ID.")] = False,
+    listing: Annotated[
+        bool, typer.Option("--list", help="List studies, and held and approved requests.")
+    ] = False,
+    revoke: Annotated[
+        bool,
+        typer.Option(
+            "--revoke", help="Withdraw an approval, discard a held request, or end a study."
+        ),
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Approve ID without being asked.")] = False,
     until: Annotated[
         datetime | None,
         typer.Option(
-            formats=["%Y-%m-%d"], metavar="DATE", help="The last day, in UTC, on which it may run."
+            formats=["%Y-%m-%d"], metavar="DATE", help="Approve only up to this day, in UTC."
         ),
     ] = None,
     runs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="How many runs may start.")
+        int | None, typer.Option(min=1, metavar="N", help="Approve only so many runs.")
     ] = None,
     steps: Annotated[
         bool, typer.Option("--steps", help="Also show every op, and every disclosure.")

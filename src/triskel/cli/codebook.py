@@ -29,7 +29,7 @@ def command(
     ] = None,
     separator: Annotated[
         str | None,
-        typer.Option(metavar="CHARACTER", help="What parts its cells, if that is in doubt."),
+        typer.Option(metavar="CHARACTER", help="The character between cells, if that is in doubt."),
     ] = None,
     decimal_mark: Annotated[
         str | None,

@@ -15,17 +15,19 @@ def command(
     to: tables.To = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="Describe each of its groups apart. Repeatable."),
+        typer.Option(metavar="COLUMN", help="Give figures for each group. Repeatable."),
     ] = None,
-    min_count: Annotated[int | None, tables.threshold("Suppress figures from fewer rows.")] = None,
+    min_count: Annotated[
+        int | None, tables.threshold("Withhold figures that rest on fewer people.")
+    ] = None,
     epsilon: tables.Epsilon = None,
     max_rows: tables.MaxRows = None,
     full: Annotated[
         bool,
         typer.Option(
             "--full",
-            help="Add sums, missing counts, percentages and standardised differences. The next "
-            "three options imply it.",
+            help="Add sums, missing counts, percentages and standardised mean differences. "
+            "--quantiles, --test and --out imply it.",
         ),
     ] = False,
     quantiles: Annotated[
@@ -61,7 +63,10 @@ def command(
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
-    """Show counts, means, quantiles, correlations and tests across owners' tables."""
+    """Show counts, means, quantiles, correlations and tests across owners' tables.
+
+    Example: triskel describe --data north=north.csv --data south=south.csv --by outcome --to north
+    """
     from triskel.learn import _paper
     from triskel.learn._describing import with_budget
     from triskel.learn._methods import DESCRIBE, describe_options

@@ -25,10 +25,18 @@ class Missing(enum.StrEnum):
 def command(
     formula: Annotated[
         str,
-        typer.Argument(help='Such as "death ~ age + C(stage)", or "Surv(time, event) ~ arm".'),
+        typer.Argument(
+            metavar="FORMULA",
+            help='Such as "death ~ age + C(stage)", or "Surv(time, event) ~ arm".',
+        ),
     ],
     family: Annotated[
-        Family | None, typer.Option(help="By default gaussian, or cox for a Surv response.")
+        Family | None,
+        typer.Option(
+            metavar="NAME",
+            help="gaussian (linear), binomial (logistic), poisson, gamma, negative-binomial or "
+            "cox. By default gaussian, or cox for a Surv response.",
+        ),
     ] = None,
     data: tables.Data = None,
     to: tables.To = None,
@@ -37,25 +45,31 @@ def command(
         typer.Option(metavar="COLUMN", help="A term whose coefficient is 1, such as log(years)."),
     ] = None,
     weights: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Each row's weight. It divides a variance.")
+        str | None, typer.Option(metavar="COLUMN", help="Row weights, as statsmodels' var_weights.")
     ] = None,
     strata: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="For cox: a baseline for each value. Repeatable."),
     ] = None,
-    robust: Annotated[bool, typer.Option("--robust", help="Give sandwich errors (HC0).")] = False,
+    robust: Annotated[
+        bool, typer.Option("--robust", help="Give sandwich standard errors (HC0).")
+    ] = False,
     cluster_by: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="Give errors that allow for rows which share a value."),
+        typer.Option(metavar="COLUMN", help="Give cluster-robust standard errors."),
     ] = None,
     l2: Annotated[
-        float, typer.Option("--l2", metavar="NUMBER", help="A ridge penalty, as in `train`.")
+        float,
+        typer.Option(
+            "--l2", metavar="NUMBER", help="A ridge penalty on the standardised coefficients."
+        ),
     ] = 0.0,
     missing: Annotated[
-        Missing, typer.Option(help="Drop a row that has a blank, or fill a predictor's mean in.")
+        Missing, typer.Option(help="Drop rows with a missing value, or impute predictors' means.")
     ] = Missing.DROP,
     iterations: Annotated[
-        int | None, typer.Option(metavar="N", help="Newton steps: 10, or 14 for negative-binomial.")
+        int | None,
+        typer.Option(metavar="N", help="Newton steps. By default 10, or 14 for negative-binomial."),
     ] = None,
     min_count: Annotated[
         int | None, tables.threshold("Withhold coefficients that rest on fewer people.")
@@ -78,7 +92,10 @@ def command(
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
-    """Fit a regression across owners' tables, with intervals, p-values and effect ratios."""
+    """Fit a regression across owners' tables, with intervals, p-values and effect ratios.
+
+    Example: triskel fit "area ~ radius" --data north=north.csv --data south=south.csv --to north
+    """
     from triskel.sql.requests import open_request
     from triskel.stats._options import FitOptions
     from triskel.stats._requests import FIT, stated

@@ -48,7 +48,10 @@ def command(
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
-    """Score owners' rows with a model. Only the recipient sees the scores."""
+    """Score owners' rows with a model. Only the recipient sees the scores.
+
+    Example: triskel predict --model north=m.onnx --data south=south.csv --to south --out scores.csv
+    """
     from triskel.display import counted
     from triskel.learn._fit import blank_notes
     from triskel.learn._methods import open_prediction

@@ -12,14 +12,14 @@ from triskel.errors import ArgumentError
 def command(
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT, in DuckDB's dialect.")],
     table: tables.Table = None,
-    data: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OWNER=FILE", help="A table that the query calls `data`. Repeatable."),
-    ] = None,
+    data: tables.Data = None,
     to: tables.To = None,
     out: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="The recipient's CSV, TSV, Parquet or xlsx file."),
+        typer.Option(
+            metavar="FILE",
+            help="Have the recipient write the rows to a CSV, TSV, Parquet or xlsx file.",
+        ),
     ] = None,
     min_count: Annotated[
         int | None, tables.threshold("Withhold rows that rest on fewer people. 0 turns it off.")
@@ -38,7 +38,10 @@ def command(
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
-    """Run SQL on owners' tables. Only the recipient learns anything, and only the result."""
+    """Run SQL on owners' tables. Only the recipient learns anything, and only the result.
+
+    Example: triskel query "SELECT count(*) FROM t" --table t=north:north.csv
+    """
     from triskel.display import counted
     from triskel.files.answers import rows_of
     from triskel.sql._api import Shown

@@ -23,10 +23,11 @@ def command(
     ] = None,
     times: Annotated[
         str | None,
-        typer.Option(metavar="T,T,T", help="When to show the curves. By default, at round times."),
+        typer.Option(metavar="T,T,T", help="The times to report. By default, up to 20 round ones."),
     ] = None,
     min_count: Annotated[
-        int | None, tables.threshold("Show no figure, or change, from fewer people.")
+        int | None,
+        tables.threshold("Withhold a time with fewer at risk, or fewer events since the last."),
     ] = None,
     confidence: findings.Confidence = 0.95,
     plot: findings.Plot = None,
@@ -46,7 +47,10 @@ def command(
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
-    """Show survival curves across owners' tables, with numbers at risk and the log-rank test."""
+    """Show survival curves across owners' tables, with numbers at risk and the log-rank test.
+
+    Example: triskel survival --duration days --event died --by arm --data clinic=trial.csv
+    """
     from triskel.sql.requests import open_request
     from triskel.stats._options import SurvivalOptions
     from triskel.stats._requests import SURVIVAL, stated

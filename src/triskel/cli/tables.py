@@ -6,6 +6,7 @@ import enum
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,63 +29,83 @@ class Join(enum.StrEnum):
     INNER = "inner"
 
 
+#: Options that all the commands have stand apart in `--help`, below each command's own.
+_rows = partial(typer.Option, rich_help_panel="Tables and rows")
+_parties = partial(typer.Option, rich_help_panel="Who takes part")
+_dry = partial(typer.Option, rich_help_panel="Without running")
+
 Data = Annotated[
     list[str] | None,
-    typer.Option(metavar="OWNER=FILE", help="A CSV, TSV, Parquet or xlsx table. Repeatable."),
+    _rows(
+        metavar="OWNER=FILE",
+        help="A CSV, TSV, Parquet or xlsx file. Repeat it: files with the same columns are "
+        "stacked, and others are lined up by --id. SQL calls the whole `data`.",
+    ),
 ]
 Table = Annotated[
     list[str] | None,
-    typer.Option(
+    _rows(
         metavar="NAME=OWNER:FILE",
-        help="A table for SQL. A name that is repeated stacks its files.",
+        help="A file that SQL can call NAME. Repeat a name to stack several files.",
     ),
 ]
 Where = Annotated[
     str | None,
-    typer.Option(metavar="CONDITION", help="Use only the rows that meet this condition, in SQL."),
+    _rows(metavar="CONDITION", help="Use only the rows that meet this condition, in SQL."),
 ]
 From = Annotated[
     str | None,
-    typer.Option(
-        "--from", metavar="SQL", help="Use the rows of this query, which are never revealed."
-    ),
+    _rows("--from", metavar="SQL", help="Use the rows of this query, which are never revealed."),
 ]
 To = Annotated[
     list[str] | None,
-    typer.Option(
+    _parties(
         metavar="HOST",
         help="Who learns the result. Needed if there are several owners. Repeatable.",
     ),
 ]
 Id = Annotated[
     str | None,
-    typer.Option("--id", metavar="COLUMN", help="Lines up tables that have different columns."),
+    _rows("--id", metavar="COLUMN", help="The column by which to line up the --data files."),
 ]
 How = Annotated[
     Join,
-    typer.Option(help="With inner, use the ids that all tables have; all hosts learn how many."),
+    _rows(
+        help="exact: every id must be in every file. inner: use the ids that all files have, "
+        "and tell all hosts how many."
+    ),
 ]
 Exclude = Annotated[
     list[str] | None,
-    typer.Option(metavar="COLUMN", help="Leave out columns: A,B or OWNER:A. Repeatable."),
+    _rows(metavar="COLUMN", help="Leave out columns: A,B or OWNER:A. Repeatable."),
 ]
 Cluster = Annotated[
     Path | None,
-    typer.Option(
+    _parties(
         metavar="FILE",
-        help="Use the workers in this cluster file. Paths are then in their folders.",
+        help="Run on the owners' workers, which this file lists. Paths are then in their data "
+        "folders. By default, all hosts run on this machine.",
     ),
 ]
 Key = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="This client's key, with --cluster.")
+    Path | None,
+    _parties(
+        metavar="FILE",
+        help="Your key. By default, $TRISKEL_KEY or the one beside its certificate.",
+    ),
 ]
 Helper = Annotated[
     list[str] | None,
-    typer.Option(metavar="HOST", help="A player, if there are under three owners. Repeatable."),
+    _parties(
+        metavar="HOST",
+        help="A host with no data, to hold shares if there are under three owners. Repeatable.",
+    ),
 ]
 Epsilon = Annotated[
     float | None,
-    typer.Option(metavar="E", help="Add noise, and spend so much of the owners' privacy budgets."),
+    typer.Option(
+        metavar="E", help="Add noise for differential privacy, and spend E of the owners' budgets."
+    ),
 ]
 MaxRows = Annotated[
     int | None,
@@ -93,23 +114,25 @@ MaxRows = Annotated[
     ),
 ]
 Inspect = Annotated[
-    bool, typer.Option("--inspect", help="Only show who would learn what, and the cost.")
+    bool, _dry("--inspect", help="Show who would learn what, and the traffic and memory.")
 ]
 SaveProgram = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Only write the program, for `triskel inspect`."),
+    _dry(metavar="FILE", help="Write the program to a file, for `triskel inspect`."),
 ]
 Note = Annotated[
-    str, typer.Option(metavar="TEXT", help="Why you ask. The owners read it as they review.")
+    str, _parties(metavar="TEXT", help="Why you ask. The owners read it as they review.")
 ]
 Wait = Annotated[
-    bool, typer.Option("--wait", help="If operators must approve the run, wait until they have.")
+    bool, _parties("--wait", help="If operators must approve the run, wait until they have.")
 ]
 
 
 def threshold(effect: str) -> Any:
     """The option `--min-count`."""
-    return typer.Option(metavar="N", help=f"{effect} By default, the owners' own, or else 10.")
+    return typer.Option(
+        metavar="N", help=f"{effect} By default, the owners' threshold, or else 10."
+    )
 
 
 def connect(

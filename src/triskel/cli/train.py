@@ -48,13 +48,15 @@ def command(
         typer.Option(
             "--l2",
             metavar="NUMBER",
-            help="The penalty. By default, linear and trees 0, logistic 1, and mlp by its task.",
+            help="The L2 penalty, as in scikit-learn. By default 0 for linear and trees, 1 for a "
+            "logistic or mlp classifier, and scaled to the error for an mlp regression.",
         ),
     ] = None,
     epochs: Annotated[
         int | None,
         typer.Option(
-            metavar="N", help="Passes over the rows, for a logistic model (15) or an mlp."
+            metavar="N",
+            help="Passes over the rows. By default 15 for logistic, and 380 batches for mlp.",
         ),
     ] = None,
     hidden: Annotated[
@@ -63,9 +65,7 @@ def command(
     trees: Annotated[
         int, typer.Option(metavar="N", help="How many trees to grow; for each class, if over two.")
     ] = 100,
-    depth: Annotated[
-        int, typer.Option(metavar="N", help="The tests from a tree's root to a leaf.")
-    ] = 5,
+    depth: Annotated[int, typer.Option(metavar="N", help="The depth of each tree, up to 10.")] = 5,
     learning_rate: Annotated[
         float, typer.Option(metavar="NUMBER", help="The factor on each tree's leaves.")
     ] = 0.1,
@@ -82,7 +82,9 @@ def command(
     ] = None,
     task: Annotated[
         Task | None,
-        typer.Option(help="For an mlp or trees. By default, it goes by the target's values."),
+        typer.Option(
+            help="For mlp and trees. By default, a category or up to 20 whole values classify."
+        ),
     ] = None,
     plot: Annotated[
         Path | None,
@@ -104,7 +106,10 @@ def command(
     inspect: tables.Inspect = False,
     save_program: tables.SaveProgram = None,
 ) -> None:
-    """Train a model on owners' tables, none of which is shown to anyone."""
+    """Train a model on owners' tables, none of which is shown to anyone.
+
+    Example: triskel train --target outcome --model logistic --data north=north.csv --out m.onnx
+    """
     from triskel import pictures
     from triskel.display import plain
     from triskel.learn._class_weights import parse
