@@ -70,7 +70,7 @@ def test_repeated_flags_all_count(triskel, tmp_path):
     table = pd.read_csv(SAMPLES / "north.csv")[["outcome"]]
     table = table.assign(half=np.arange(len(table)) % 2)
     table.to_csv("a.csv", index=False)
-    line = "describe --data a=a.csv --by outcome --by half --to a --to helper"
+    line = "describe --data a=a.csv --by outcome --by half --to a --to helper --min-count 0"
     summary = json.loads(triskel(f"{line} --json --test t --test mann-whitney --out first.md"))
     assert summary["by"] == ["outcome", "half"]
     assert list(summary["tests"]) == ["t", "mann-whitney"]

@@ -49,9 +49,10 @@ class Statistics:
         min_count: int,
         extras: Extras | None = None,
     ) -> None:
-        if not isinstance(min_count, int | np.integer) or not 1 <= min_count < 2**31:
-            raise ArgumentError(f"`min_count` is a whole number from 1 up, not {min_count!r}.")
-        self.session, self.min_count = session, int(min_count)
+        if not isinstance(min_count, int | np.integer) or not 0 <= min_count < 2**31:
+            raise ArgumentError(f"`min_count` is a whole number from 0 up, not {min_count!r}.")
+        # 0 turns the threshold off, as in the other commands. No figure comes from no rows.
+        self.session, self.min_count = session, max(int(min_count), 1)
         names = [name for name in several(by, "by", "column") if name]
         self.rows = rows = choose_rows(session, names)
         self.by = list(dict.fromkeys(find(rows, name) for name in names))
