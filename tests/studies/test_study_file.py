@@ -104,3 +104,12 @@ def test_a_study_is_installed_listed_revised_and_revoked(site, approve):
 def test_a_mistake_is_named_by_its_line_and_installs_nothing(site, approve, old, new, message):
     assert message in approve(study=STUDY.replace(old, new, 1), status=1)
     assert not Studies(site.approvals("clinic")).entries()
+
+
+def test_a_budget_tells_its_owner_of_rows_that_it_would_drop_in_silence(site, approve):
+    budgeted = STUDY.replace("min_count = 10", "epsilon = 1")
+    assert "Mind" not in approve(study=budgeted)
+    with open(site.data("clinic") / "patients.csv", "a") as file:
+        file.write("200,150,active,70,,5,0,1,r\n")
+    assert "line 122, column 'age'" in approve(study=budgeted)
+    assert "Mind" not in approve()

@@ -16,7 +16,7 @@ from triskel.cluster.studies import Installed, Studies
 from triskel.cluster.study import MAX_BYTES, Study, line_of, parse
 from triskel.cluster.text import listed, quoted
 from triskel.cluster.wording import Row
-from triskel.errors import ArgumentError
+from triskel.errors import ArgumentError, StorageError
 from triskel.files.names import nearest
 from triskel.storage.codebooks import find_codebook
 
@@ -30,6 +30,8 @@ def install(approvals: Approvals, path: Path) -> None:
     revised = Studies(approvals).install(data)
     done = "Installed, in place of the earlier study with this title" if revised else "Installed"
     _show(approvals, study, f"{done}. A request that fits now runs with no review.")
+    if faults := [("Mind", text) for text in _faults(approvals, study)]:
+        show_rows([*faults, ("Mind", "A noisy answer leaves out or clamps such rows in silence.")])
 
 
 def review(approvals: Approvals, entry: Installed) -> None:
@@ -59,6 +61,19 @@ def _mistakes(approvals: Approvals, study: Study) -> Iterator[tuple[tuple[str, .
                 known = [column.name for column in codebook.columns]
                 remedy = nearest(name, known) or f" It has {quoted(known, 30)}."
                 yield ("tables", key), f"the codebook of {key} has no column {name!r}.{remedy}"
+
+
+def _faults(approvals: Approvals, study: Study) -> Iterator[str]:
+    """Under a budget no run may tell of a faulty file, so this is when its owner hears."""
+    from triskel.files.cellwise import first_fault
+
+    folder, _ = approvals.worker_notes()
+    for key in study.tables if study.epsilon and approvals.name in study.owners else ():
+        if folder and (codebook := find_codebook(folder / key, key)):
+            try:
+                yield from filter(None, [first_fault(folder / key, codebook, key)])
+            except (StorageError, OSError) as error:
+                yield str(error)
 
 
 def _show(approvals: Approvals, study: Study, state: str) -> None:

@@ -4,7 +4,7 @@ What becomes of a row depends on its own person's rows alone, but for the last s
 
 | Fault | Remedy |
 |---|---|
-| A number or a date outside its range | It is clamped |
+| A number or a date outside its range | It is clamped, unless it says whose the row is |
 | Any other cell that does not fit | It is NULL |
 | A NULL in a column that is `required` | The row is dropped |
 | A key that a person's earlier row has too | The row is dropped |
@@ -23,10 +23,10 @@ import numpy as np
 
 from triskel.display import plain
 from triskel.files.cells import Misfit
+from triskel.files.cellwise import CellwiseTable
 from triskel.files.codebook import Codebook, Column
 from triskel.files.keys import first_rows
 from triskel.files.table import Source
-from triskel.files.typed import TypedTable
 
 log = logging.getLogger("triskel.worker")
 
@@ -40,7 +40,7 @@ def personal_keys(codebook: Codebook) -> tuple[tuple[str, ...], ...]:
     return tuple(tuple(dict.fromkeys([*key, *person])) for key in codebook.keys)
 
 
-class MendedTable(TypedTable):
+class MendedTable(CellwiseTable):
     """Gives only the rows that are kept. Whether it gives a column never depends on a cell."""
 
     def __init__(self, source: Source, codebook: Codebook, label: str) -> None:
@@ -74,7 +74,10 @@ class MendedTable(TypedTable):
     def _outside(
         self, column: Column, place: int, values: np.ndarray, known: np.ndarray
     ) -> list[Misfit]:
-        self._note(bool(super()._outside(column, place, values, known)))
+        outside = super()._outside(column, place, values, known)
+        if column.name == self.codebook.person or (column.name,) in self.codebook.keys:
+            return outside  # Clamped, it would be somebody else's.
+        self._note(bool(outside))
         values.clip(*column.bounds, out=values)
         return []
 

@@ -51,6 +51,16 @@ def is_number(text: str) -> bool:
     return bool(_PATTERNS["."].fullmatch(text) or _PATTERNS[","].fullmatch(text))
 
 
+def respelled(text: str, mark: str) -> str | None:
+    """A number that has this decimal mark, as `float` reads it; or None if it is no such number."""
+    fits = _WORD.fullmatch(text) or _PATTERNS[mark].fullmatch(text)
+    return _respelled(text, mark) if fits else None
+
+
+def _respelled(text: str, mark: str) -> str:
+    return _TRUTH.get(text.lower(), text).translate(_RESPELLINGS[mark])
+
+
 def unambiguous(text: str) -> str:
     """Respell numbers with a decimal point: 1.234 might be a thousand and more; 1.2340 cannot."""
     return re.sub(r"\.[0-9]{3}\b", r"\g<0>0", text)
@@ -122,10 +132,11 @@ class NumberReader:
 
         With `units`, the cells may have a currency or percent sign, and brackets for a minus.
         """
-        simple = self._read_simple(column, missing)
+        simple = self.read_simple(column, missing)
         return simple or self._read_any(column, missing, units, self._settle)
 
-    def _read_simple(self, column: int, missing: Collection[str]) -> Numbers | None:
+    def read_simple(self, column: int, missing: Collection[str]) -> Numbers | None:
+        """A column that is stored as numbers, or is written plainly; or None for any other."""
         vector = self._cells.vectors[column]
         if not vector.is_text:
             values = np.where(vector.null, np.nan, widen(vector.values))
@@ -241,7 +252,7 @@ class NumberReader:
             )
 
         spelt = [
-            _TRUTH.get(text.lower(), text).translate(_RESPELLINGS[mark]) if good else "nan"
+            _respelled(text, mark) if good else "nan"
             for text, good in zip(bare, fits[mark].tolist(), strict=True)
         ]
         values = np.fromiter(map(float, spelt), np.float64, len(spelt))[places]
@@ -260,7 +271,7 @@ class NumberReader:
         """The decimal marks that some column needs in order to be numbers."""
         columns = range(len(self._cells.names))
         read = (
-            self._read_simple(x, MISSING) or self._read_any(x, MISSING, True, lambda *_: ".")
+            self.read_simple(x, MISSING) or self._read_any(x, MISSING, True, lambda *_: ".")
             for x in columns
         )
         return {numbers.mark for numbers in read if numbers.mark and not numbers.misfits}

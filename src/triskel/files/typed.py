@@ -14,7 +14,7 @@ from triskel.errors import StorageError
 from triskel.files import ids
 from triskel.files.cells import MISSING, Misfit, Reading, distinct, earliest, misfits
 from triskel.files.codebook import DIGITS, Codebook, Column
-from triskel.files.dates import read_dates
+from triskel.files.dates import Dates, read_dates
 from triskel.files.engine import identifier, literal
 from triskel.files.keys import first_rows
 from triskel.files.names import fold, fold_further, listed, nearest
@@ -222,20 +222,21 @@ class TypedTable:
 
     def _read_numbers(self, column: Column, place: int, *, units: bool) -> Numbers:
         """A column's numbers. A code such as -9 is missing in any spelling, as is NaN."""
-        numbers = self._numbers.read(place, MISSING.union(column.missing), units=units)
+        numbers = self._notated(column, place, units=units)
         codes = [float(x) for x in column.missing if _is_float(x)]
         null = numbers.blank | np.isin(numbers.values, codes) | np.isnan(numbers.values)
         for misfit in numbers.misfits:
             null[misfit.rows] = False
         return numbers._replace(values=np.where(null, np.nan, numbers.values), blank=null)
 
+    def _notated(self, column: Column, place: int, *, units: bool) -> Numbers:
+        return self._numbers.read(place, MISSING.union(column.missing), units=units)
+
     def _quantity(self, column: Column, place: int) -> _Read:
         numbers = self._read_numbers(column, place, units=True)
         found = list(numbers.misfits)
         # A text file has 5% as 5 with a sign, and a workbook as 0.05 with a format.
-        wide = column.range is not None and column.range[1] > 10
-        points = column.percent == "points" or (column.percent is None and wide)
-        shift = 0
+        points, shift = in_points(column), 0
         if numbers.unit == "%":
             shift = 0 if points else -2
         elif self._cells.vectors[place].percent:
@@ -253,9 +254,12 @@ class TypedTable:
         found += self._outside(column, place, values, ~np.isnan(numbers.values))
         return _Read(values, numbers.blank, found)
 
-    def _date(self, column: Column, place: int) -> _Read:
+    def _dated(self, column: Column, place: int) -> Dates:
         texts, missing = self._cells.vectors[place].spelt(), MISSING.union(column.missing)
-        days, null, found = read_dates(texts, column.format, missing, column.range)
+        return read_dates(texts, column.format, missing, column.range)
+
+    def _date(self, column: Column, place: int) -> _Read:
+        days, null, found = self._dated(column, place)
         known = ~null
         for misfit in found:
             known[misfit.rows] = False
@@ -357,6 +361,12 @@ class TypedTable:
         sizes = np.fromiter(map(len, map(str.encode, values)), np.int64, len(values))
         reason = f"takes over {column.length} bytes. Shorten it, or raise `length` in a codebook."
         return misfits((sizes > column.length) & ~null, self._quoted(place, reason))
+
+
+def in_points(column: Column) -> bool:
+    """Whether 5% is 5 in this column, and not 0.05."""
+    wide = column.range is not None and column.range[1] > 10
+    return column.percent == "points" or (column.percent is None and wide)
 
 
 def _is_float(text: str) -> bool:
