@@ -185,3 +185,12 @@ def test_a_ledger_that_cannot_be_read_allows_nothing(records, old, new):
     with pytest.raises(RefusedError, match="cannot read its privacy ledger"):
         spend(records, 0.1, study())
     assert (records.folder / FILE).read_text() == text
+
+
+def test_a_run_that_is_approved_by_hand_fits_the_budget_of_each_table(records):
+    spent = study()
+    rich = parse(STUDY.replace("Costs", "Labs").replace("visits", "labs").encode(), "labs.toml")
+    spend(records, 1.0, spent)
+    with pytest.raises(RefusedError, match="'Costs' is spent"):
+        spend(records, 0.5, None, ("visits.csv", "labs.csv"), [spent, rich])
+    spend(records, 0.5, None, ("labs.csv",), [spent, rich])

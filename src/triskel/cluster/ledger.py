@@ -106,11 +106,11 @@ class Ledger:
         Args:
             tables: This party's files that the run reads.
             study: The one that admitted it, or None if it was approved by hand.
-            others: The installed studies. A run that was approved by hand must fit the budget of
-                one of those that have a budget for its tables, if there are any.
+            others: The installed studies. A run that was approved by hand must fit, for each
+                of its tables, one of those that have a budget for it, if there are any.
         """
-        budgets = [x for x in others if x.epsilon is not None and x.tables.keys() & set(tables)]
-        if limit := study or max(budgets, key=self.left, default=None):
+        budgets = [[x for x in others if x.epsilon and key in x.tables] for key in tables]
+        for limit in [study] if study else [max(x, key=self.left) for x in budgets if x]:
             self.check(limit, epsilon)
         entry = Debit(now(), client, study.id if study else "", sorted(tables), repr(epsilon))
         plain = {"version": VERSION, "debits": [x._asdict() for x in (*self.debits(), entry)]}
