@@ -1,6 +1,7 @@
 """What a study lets run, on a worker's own path: the program, its request, and `admit`."""
 
 import os
+import re
 import shutil
 from datetime import timedelta
 
@@ -10,7 +11,8 @@ from studying import STUDY
 
 import triskel as tk
 from triskel.cli.rebuild import account_of, method_named
-from triskel.cluster import judge
+from triskel.cluster import judge, wording
+from triskel.cluster.account import Verified
 from triskel.cluster.approvals import HELD, Approvals, today
 from triskel.cluster.config import read_roster
 from triskel.cluster.programs import Submitted
@@ -142,6 +144,35 @@ def test_a_revised_study_takes_the_place_of_the_earlier(clinic, rule, old, new):
     clinic.holds(rule)
 
 
+def test_a_method_that_cannot_be_noisy_is_not_told_to_add_noise(clinic):
+    clinic.install("min_count = 10", "epsilon = 1")
+    clinic.holds("noisy. Only 'describe' and 'query' can be", method="fit", **lined())
+
+
+def test_a_result_has_one_name(clinic):
+    clinic.holds("hand-written", out="./result.csv")
+
+
+def in_words(clinic, *args, **options):
+    request = Request.decode(encoded := clinic.program(*args, **options).request)
+    asked = Verified(request, account_of(encoded)).summary("clinic")
+    return " ".join(map(": ".join, [*wording.columns(asked, "clinic"), *wording.protection(asked)]))
+
+
+def test_the_review_says_what_its_threshold_does_not_cover(clinic):
+    mixed = "SELECT avg(w) FROM (SELECT max(age) OVER () w FROM patients)"
+    assert "Caution: A window reaches over several people" in in_words(clinic, mixed)
+    assert "Caution" not in in_words(clinic) + in_words(clinic, mixed, min_count=0)
+    picked = in_words(clinic, "SELECT sum(weight * (mrn = 7)::INT) FROM patients")
+    assert re.search("'mrn': [^-]*to choose rows", picked)
+
+
+def test_the_review_says_whose_rows_are_counted_as_people(clinic):
+    tables = {"patients": (File("clinic", "nobody.csv"),), "visits": (VISITS,)}
+    words = in_words(clinic, f"SELECT count(*) {JOINED}", tables=tables)
+    assert "'nobody.csv' names no `person`" in words and "10 people or rows" in words
+
+
 def test_a_study_runs_to_the_end_of_its_last_day(clinic, monkeypatch):
     clinic.install("2999-12-31", str(last := today()))
     clinic.ask()
@@ -186,6 +217,9 @@ def test_a_study_may_write_its_own_result_again(clinic):
 JOINED = "FROM patients p JOIN visits v USING (mrn)"
 OLDEST = "(SELECT * FROM patients WHERE age = 97)"
 BY_AGE = "(SELECT age, sum(weight) s, count(*) n FROM patients GROUP BY age)"
+AGES = "SELECT x FROM (VALUES (96), (97), (98)) t(x)"
+BESIDE = "SELECT x, count(*) FROM patients, (SELECT {} x FROM patients) GROUP BY x"
+LABEL = "CASE WHEN age = 97 THEN weight ELSE 1 END"
 
 
 @pytest.mark.parametrize(
@@ -209,6 +243,14 @@ BY_AGE = "(SELECT age, sum(weight) s, count(*) n FROM patients GROUP BY age)"
         ("not counted", f"{COUNT} WHERE weight > (SELECT avg(weight) FROM {OLDEST})"),
         ("not counted", f"{COUNT} HAVING (SELECT avg(weight) FROM {OLDEST}) > 70"),
         ("not counted", f"SELECT avg(s) FROM patients, (SELECT sum(weight) s FROM {OLDEST})"),
+        ("not counted", f"SELECT 1 WHERE (SELECT sum(weight) FROM {OLDEST}) > 70"),
+        ("not counted", f"{AGES} WHERE x IN (SELECT age FROM patients GROUP BY age)"),
+        ("not counted", f"{AGES} EXCEPT SELECT age FROM patients"),
+        ("not counted", f"{COUNT} UNION ALL ({AGES} EXCEPT SELECT age FROM patients)"),
+        ("not counted", f"{AGES} WHERE x < (SELECT avg(rare) FROM patients)"),
+        ("not counted", BESIDE.format("quantile_disc(age, 0.999)")),
+        ("not counted", BESIDE.format("sum(rare)")),
+        ("may be small", f"SELECT sum(k) FROM (SELECT DISTINCT {LABEL} k FROM patients)"),
         ("may be small", f"SELECT median(s) FROM {BY_AGE}"),
         ("may be small", f"SELECT sum(s / (n * n * n)) FROM {BY_AGE}"),
         ("may be small", f"SELECT sum(CASE WHEN n = 1 THEN s END) OVER () FROM {BY_AGE}"),
@@ -234,6 +276,10 @@ def test_a_query_that_no_threshold_makes_safe_is_held(clinic, rule, sql):
         f"{COUNT} WHERE mrn NOT IN (SELECT mrn FROM visits WHERE kind = 'ward')",
         f"{COUNT} p WHERE EXISTS (SELECT 1 FROM visits v WHERE v.mrn = p.mrn AND cost > age)",
         f"{COUNT} WHERE weight > (SELECT avg(weight) FROM patients)",
+        f"{COUNT} GROUP BY weight > (SELECT median(weight) FROM patients)",
+        "SELECT avg(abs(age - (SELECT avg(age) FROM patients))) FROM patients",
+        "SELECT x, count(mrn) FROM (VALUES (5), (6)) t(x) LEFT JOIN patients ON age = x GROUP BY x",
+        f"SELECT avg(cost / ((days + 1) / 365.25)) {JOINED}",
         "SELECT avg(top) FROM (SELECT mrn, max(cost) top FROM visits GROUP BY mrn)",
         "SELECT avg(cost) FROM (SELECT DISTINCT ON (mrn) cost FROM visits ORDER BY cost)",
         "SELECT age, count(*) / sum(count(*)) OVER () FROM patients GROUP BY 1 ORDER BY 2 LIMIT 3",
@@ -276,3 +322,10 @@ def test_people_may_be_the_clusters_of_a_fit(clinic):
 def test_stacked_and_lined_up_tables_fit_too(clinic, method, text, other):
     data = Lined((PATIENTS, File("lab", other)), "mrn", "exact", ())
     clinic.ask(method=method, data=data, query=Query(text, method == "fit", {}, None, ()))
+
+
+def test_an_inner_join_tells_no_count_under_the_threshold(clinic):
+    data = Lined((PATIENTS, File("lab", "heights.csv")), "mrn", "inner", ())
+    program = clinic.program(None, "survival", {"by": ["height > 160"]}, data=data)
+    checks = [repr(node.attrs) for node in program.graph.nodes if node.op == "require"]
+    assert any("Fewer than 10 ids" in check for check in checks)

@@ -76,6 +76,7 @@ class Verified(NamedTuple):
         request, account = self
         stacks = request.query.tables if request.query else {}
         tables = {"data": request.data.files, **stacks} if request.data else stacks
+        own = {x.key: request.codebook(x) for x in request.tables if x.owner == party}
         shown = {
             name: getattr(request, name)
             for name in ("method", "options", "note", "min_count", "epsilon", "model", "out")
@@ -87,11 +88,15 @@ class Verified(NamedTuple):
             "tables": {k: [x for x in v if x in request.tables] for k, v in tables.items()},
             "players": request.players,
             "recipients": request.recipients,
-            "guessed": [
-                x.key for x in request.tables if x.owner == party and request.codebook(x).guessed
-            ],
+            "guessed": [key for key, x in own.items() if x.guessed],
             "uses": [use for use in account.uses if use.owner == party],
         }
+        cautions = {
+            "nameless": [key for key, x in own.items() if not (x.guessed or x.person)],
+            # With noise, nothing rests on the threshold.
+            "concerns": [*account.facts.get("concerns", ())] * (request.epsilon is None),
+        }
+        shown |= {name: found for name, found in cautions.items() if found}
         for name in ("question", "result", "threshold", "besides", "kept"):
             shown[name] = getattr(account, name)
         return plain.to_plain(shown)

@@ -19,7 +19,7 @@ from triskel.cluster.ledger import Ledger
 from triskel.cluster.policy import Ruling
 from triskel.cluster.request import Request
 from triskel.cluster.studies import FOLDER, Studies
-from triskel.cluster.study import METHODS, Study
+from triskel.cluster.study import METHODS, NOISY, Study
 from triskel.cluster.text import quoted
 from triskel.errors import RefusedError
 from triskel.files.codebook_syntax import codebook_path
@@ -190,7 +190,8 @@ def _disclosure(study: Study, verified: Verified, *, owns: bool) -> Iterator[str
             f"{request.min_count}. Use `--min-count {study.min_count}`."
         )
     if study.epsilon is not None and request.epsilon is None:
-        yield "The study has a privacy budget, so every answer is noisy. Add `--epsilon`."
+        remedy = "Add `--epsilon`." if request.method in NOISY else f"Only {quoted(NOISY)} can be."
+        yield f"The study has a privacy budget, so every answer is noisy. {remedy}"
     elif study.epsilon is None and owns and (request.epsilon or 0) > _UNBUDGETED:
         yield (
             f"The study has no privacy budget, and so allows an `--epsilon` of at most "

@@ -146,6 +146,7 @@ class Request(NamedTuple):
     def _problems(self) -> list[str]:
         described = [x.file for x in self.descriptions]
         keys = [x.key for x in (*self.named, *described, *filter(None, [self.model]))]
+        keys += filter(None, [self.out])
         owners = [x.owner for x in self.data.files] if self.data else []
         holds = {
             "it names no table": self.named,

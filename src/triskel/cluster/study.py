@@ -28,6 +28,8 @@ METHODS = {
     ),
     "survival": ("duration", "event", "by", "times"),
 }
+#: Those that can spend a privacy budget.
+NOISY = ("describe", "query")
 _LONGEST_TITLE = 200
 _MISTAKES_SHOWN = 20
 

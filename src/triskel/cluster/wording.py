@@ -103,6 +103,8 @@ def columns(asked: Summary, party: str) -> Iterator[Row]:
             yield "Your data", f"- {names}: {'; '.join(ROLES[role] for role in roles)}"
     for file in asked["guessed"]:
         yield "Your data", f"{file!r} has no codebook, so each of its rows counts as a person."
+    for file in asked.get("nameless", ()):
+        yield "Your data", f"{file!r} names no `person`, so each of its rows counts as one."
     if (model := asked["model"]) and model["owner"] == party:
         yield "Your data", f"Your model {model['key']!r}. Enough scores can give it away."
     elif not files:
@@ -111,6 +113,8 @@ def columns(asked: Summary, party: str) -> Iterator[Row]:
 
 def protection(asked: Summary) -> Iterator[Row]:
     yield "Threshold", asked["threshold"]
+    if asked["min_count"] > 1:
+        yield from (("Caution", text) for text in asked.get("concerns", ()))
     if asked["epsilon"] is not None:
         yield "Noise", f"Every figure is noisy. Each run spends epsilon {asked['epsilon']:g}."
 

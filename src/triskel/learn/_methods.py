@@ -19,9 +19,9 @@ from triskel.learn._recipe import Recipe
 from triskel.learn._statistics import Statistics
 from triskel.learn._training import Training
 from triskel.learn._trees import plan_training
-from triskel.sql.accounts import Telling, people
+from triskel.sql.accounts import people
 from triskel.sql.budgets import capping
-from triskel.sql.requests import Job, Method, open_request
+from triskel.sql.requests import Job, Method, Telling, open_request
 from triskel.storage.backends import FolderStorage
 from triskel.tables.session import Session
 from triskel.tables.sources import FilePath, Tables, check_name, several

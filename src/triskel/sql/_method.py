@@ -3,12 +3,12 @@
 from triskel.cluster.request import Request
 from triskel.cluster.text import quoted
 from triskel.errors import ArgumentError
-from triskel.sql.accounts import Telling, people
+from triskel.sql.accounts import people
 from triskel.sql.answering import Answering, check_options
 from triskel.sql.budgets import capping
 from triskel.sql.private.answering import PrivateAnswering
 from triskel.sql.private.plans import PrivatePlan
-from triskel.sql.requests import Method
+from triskel.sql.requests import Method, Telling
 from triskel.tables.session import Session
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 from triskel.cluster import plain
 from triskel.cluster.account import ROLES, Account, Use
@@ -19,31 +18,14 @@ from triskel.files.names import fold
 from triskel.graph import encoding
 from triskel.reports.disclosure import Disclosures, disclosures
 from triskel.sql.lineage import roles_in
-from triskel.sql.requests import Job, Method
+from triskel.sql.requests import Job, Method, Telling
 from triskel.sql.scrutiny import concerns_of
-from triskel.tables.concerns import EXTREME, Concern, of_uses
+from triskel.tables.concerns import EXTREME, of_uses
 
 #: A role that goes without saying beside another.
 _IMPLIED = {"group": "partition", "figure": "count"}
 
 _Roles = Mapping[tuple[File, str], Iterable[str]]
-
-
-class Telling(NamedTuple):
-    """What a method says of its plan. The others are as in `Account`.
-
-    Attributes:
-        roles: The columns of its rows that have each role. None if the query's result is shown.
-        concerns: Those of its own options, apart from those of its rows.
-    """
-
-    question: str
-    result: str
-    threshold: str
-    roles: Mapping[str, Iterable[str]] | None = None
-    besides: tuple[str, ...] = ()
-    kept: bool = False
-    concerns: tuple[Concern, ...] = ()
 
 
 def account(job: Job, method: Method) -> Account:
@@ -66,8 +48,9 @@ def account(job: Job, method: Method) -> Account:
 
 def people(request: Request) -> str:
     """The threshold, with what it counts."""
-    persons = any(request.codebook(file).person for file in request.tables)
-    return f"{request.min_count:,} {'people' if persons else 'rows'}"
+    named = [bool(request.codebook(file).person) for file in request.tables]
+    unit = "people" if all(named) else "people or rows" if any(named) else "rows"
+    return f"{request.min_count:,} {unit}"
 
 
 def _wanted(told: Telling) -> dict[str, list[str]]:

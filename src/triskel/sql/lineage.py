@@ -110,6 +110,10 @@ class _Lineage:
         if not expr.args:
             return _WRITTEN
         if expr.op in _CASTS:
+            # A condition that is made a number can pick rows out of a sum.
+            test = expr.args[0]
+            if test.kind == "boolean" and test.op != "column" and self._is_by_row(test):
+                self.give("filter", [test])
             return self.traces(expr.args[0])
         if expr.op == "case":
             # Inside an aggregate, a condition chooses rows as surely as a WHERE does.

@@ -7,10 +7,10 @@ operator's machine calls it to check that one.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from triskel.cluster import plain
 from triskel.cluster.request import Description, File, Lined, Query, Request
@@ -22,14 +22,29 @@ from triskel.runtime.base import Runtime
 from triskel.runtime.report import Result
 from triskel.sql.given import QueryTables, given
 from triskel.sql.selecting import selectable
+from triskel.tables.concerns import Concern
 from triskel.tables.session import Session, open_session, trace
 from triskel.tables.sources import FilePath, Tables
 
-if TYPE_CHECKING:
-    from triskel.sql.accounts import Telling
-
 #: The threshold, where neither the client nor an owner's study gives one.
 MIN_COUNT = 10
+
+
+class Telling(NamedTuple):
+    """What a method says of its plan. The others are as in `cluster.account.Account`.
+
+    Attributes:
+        roles: The columns of its rows that have each role. None if the query's result is shown.
+        concerns: Those of its own options, apart from those of its rows.
+    """
+
+    question: str
+    result: str
+    threshold: str
+    roles: Mapping[str, Iterable[str]] | None = None
+    besides: tuple[str, ...] = ()
+    kept: bool = False
+    concerns: tuple[Concern, ...] = ()
 
 
 class Method(NamedTuple):

@@ -38,12 +38,16 @@ from triskel.tables.session import Session
 
 #: An exponential is gentle if, by the codebooks' ranges, it varies by at most this factor.
 _GENTLE = 1000
+#: A quantile whose people are not counted has at least this share of the rows beyond it.
+_TAIL = 0.05
 _PICKS = ("min", "max", "shift", "first", "last")
 
 _SINGLE = Concern("rows", "Each row of its result is one person's. Aggregate them.")
 _CUT = Concern("extreme", "It picks people by their place in an order, with LIMIT. Use WHERE.")
 _WINDOW = Concern(
-    "mixing", "A window reaches over several people's rows. Put the person in its PARTITION BY."
+    "mixing",
+    "A window reaches over several people's rows. Put the person in its PARTITION BY; or for "
+    "quartiles, compare with quantile_cont in a subquery.",
 )
 _JOIN = Concern("mixing", "It joins different people's rows. Join on the person, or on a key.")
 _UNCOUNTED = Concern(
@@ -92,7 +96,9 @@ def concerns_of(session: Session, wanted: Mapping[str, Sequence[str]] | None) ->
     level = found.levels[found.pruned.skipping(plan.relation)]
     if wanted is None:
         found.read(*order)
-        found.note(_SINGLE, level == Level.PEOPLE)
+        # Rows that are grouped by an id count as people's, and that id is the fault.
+        found.note(_SINGLE, level == Level.PEOPLE and not found.reads_ids)
+        found.note(_UNCOUNTED, level == Level.GROUPS and not counts)
     else:
         owned = any(basis.named and not basis.counted for basis in bases)
         found.note(_UNOWNED, level != Level.PEOPLE or not owned)
@@ -118,13 +124,19 @@ class _Scrutiny:
         self._persons: set[Expr] = set()
         self._keys: set[Expr] = set()
         self._degrees: dict[Expr, float] = {}
-        self._counts = _sources(root, counts)
+        #: The keys of groups that the analyst has worked out.
+        self._labels: set[Expr] = set()
+        self._counts, self._shown = _sources(root, counts), _sources(root, exprs, keys=True)
         for relation in self.pruned.relations:
             self.levels[relation] = self._visit(relation)
 
     def note(self, concern: Concern, holds: object = True) -> None:
         if holds:
             self.concerns[concern] = None
+
+    @property
+    def reads_ids(self) -> bool:
+        return any(x.kind == "ids" for x in self.concerns)
 
     def _id_columns(self, expr: Expr) -> list[Expr]:
         """The columns of ids of which it is one, unchanged; or none, if it is anything else."""
@@ -238,15 +250,21 @@ class _Scrutiny:
         levels = [self._level(side) for side in join.inputs]
         self.note(_JOIN, min(levels) == Level.PEOPLE and not linked)
         for side, level, other in zip(join.inputs, levels, levels[::-1], strict=True):
-            if level == Level.GROUPS and other != Level.WRITTEN:
+            # Constants that are matched with people's rows are not rows of those people.
+            looked_up = isinstance(join, Lookup) and side is join.right and other == Level.WRITTEN
+            if level == Level.GROUPS or (level == Level.PEOPLE and looked_up):
                 self.note(_UNCOUNTED, not side.columns & self._counts and not self._is_total(side))
 
     def _is_total(self, root: Relation) -> bool:
         """Whether it sums up whole tables, so that it rests on everybody in them."""
+        if self._level(root) != Level.GROUPS:
+            return False
         for x in (x for x in in_order(root) if x in self.levels and not isinstance(x, Scan)):
             if isinstance(x, Aggregate):
-                exprs = [y for _, call in self._calls(x.calls) for y in call.args]
+                calls = self._calls(x.calls)
+                exprs = [y for _, call in calls for y in call.args]
                 whole = self._persons.issuperset(x.keys)
+                whole &= all(self._is_broad(x.source, *each) for each in calls)
             elif isinstance(x, Union):
                 exprs, whole = [y for z in self.pruned.made(x) for y in x.sources[z]], True
             else:
@@ -254,6 +272,14 @@ class _Scrutiny:
             if not whole or not all(map(_is_bare, exprs)):
                 return False
         return True
+
+    def _is_broad(self, source: Relation, made: Expr, call: Call) -> bool:
+        """Whether a figure of a whole table is one of many people, as far as anybody sees it."""
+        a, _, d = (x or 0 for x in call.numbers) if call.function == "ranked" else (1, 0, 2)
+        hidden = made not in self._shown or self._level(source) == Level.GROUPS
+        # A column that may be blank may hold only a few people's values.
+        filled = call.function.startswith("count") or not source.nullable(call.args[0])
+        return min(a, d - a) >= _TAIL * d and (hidden or filled)
 
     def _calls(self, calls: Mapping[Expr, Call]) -> list[tuple[Expr, Call]]:
         return [(made, call) for made, call in calls.items() if made in self.pruned.used]
@@ -267,6 +293,7 @@ class _Scrutiny:
         level, calls = self._level(grouped.source), self._calls(grouped.calls)
         for made, key in grouped.keys.items():
             self._make(made, key)
+            self._labels.update([made] * (not _is_bare(key) or bool(key.columns & self._labels)))
         for made, call in calls:
             self._call(made, call)
         if level == Level.WRITTEN or self._is_one_person(grouped.source, grouped.keys.values()):
@@ -279,6 +306,8 @@ class _Scrutiny:
             if not call.function.startswith("count"):
                 self.add_up(call.args[0])
                 uneven = call.function == "ranked" or not _is_bare(call.args[0])
+                # A label counts once, however few people have it.
+                uneven |= bool(call.args[0].columns & self._labels)
                 self.note(_SMALL, level == Level.GROUPS and uneven)
         # Rows that share another id, such as a visit's, can still be joined by it.
         return level if any(x in self._ids for x in grouped.keys) else Level.GROUPS
@@ -325,13 +354,24 @@ def _is_bare(expr: Expr) -> bool:
     return is_plain(expr, lambda _: True)
 
 
-def _sources(root: Relation, exprs: Iterable[Expr]) -> set[Expr]:
-    """The columns that the values of some expressions are made of, at any depth."""
-    found = set(columns_of(exprs))
+def _sources(root: Relation, exprs: Iterable[Expr], *, keys: bool = False) -> set[Expr]:
+    """The columns that some expressions are made of, at any depth.
+
+    With `keys`, it follows the keys of groups too, and leaves out what is only compared.
+    """
+    parts = _uncompared if keys else columns_of
+    found = set(parts(exprs))
     for relation in reversed(in_order(root)):
         for made in found.intersection(relation.made):
             if isinstance(relation, Union):
-                found |= columns_of(relation.sources[made])
+                found |= parts(relation.sources[made])
             elif isinstance(relation, Aggregate | Window) and made in relation.calls:
-                found |= columns_of(relation.calls[made].args)
+                found |= parts(relation.calls[made].args)
+            elif isinstance(relation, Aggregate) and keys:
+                found |= parts([relation.keys[made]])
     return found
+
+
+def _uncompared(exprs: Iterable[Expr]) -> frozenset[Expr]:
+    each = ([x] if x.op == "column" else _uncompared(x.args) for x in exprs if x.kind != "boolean")
+    return frozenset().union(*each)

@@ -9,8 +9,8 @@ from typing import Any
 from triskel.cluster.request import Request
 from triskel.cluster.text import quoted
 from triskel.display import counted
-from triskel.sql.accounts import Telling, people
-from triskel.sql.requests import Method
+from triskel.sql.accounts import people
+from triskel.sql.requests import Method, Telling
 from triskel.stats._options import FitOptions, SurvivalOptions
 from triskel.stats._regression import PEOPLE_EACH, Regression
 from triskel.stats._survival import Survival

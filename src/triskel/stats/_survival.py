@@ -110,8 +110,9 @@ class Survival:
     def _sorted(self) -> tuple[Expression, Expression, Expression]:
         """Each row's time, event bit and (groups, rows) bits. A row that is not used is in none."""
         exprs = [self._time, self._event]
+        least, fewest = self.options.min_count, min(self._fewest, self.rows.most)
         variables = Variables(
-            self.session, self.rows, exprs, self._by, self.options.min_count, grouped=True
+            self.session, self.rows, exprs, self._by, least, (), fewest, grouped=True
         )
         used = variables.present([*self._time.columns, *self._event.columns])
         indicators, known = variables.factors(self._by, used)

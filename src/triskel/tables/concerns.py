@@ -49,7 +49,9 @@ def identifying(codebook: Codebook) -> list[str]:
 
 def misused(name: str) -> Concern:
     return Concern(
-        "ids", f"It uses {quoted([name])}, and ids and text may only join tables. Leave it out."
+        "ids",
+        f"It uses {quoted([name])}, and ids and text may only join tables. Leave it out, or if it "
+        "names nobody, have its owner make it a category.",
     )
 
 

@@ -1,14 +1,15 @@
 """Whom a figure rests on, when it is of an expression and not of a column as its owner stores it.
 
-`sum(cost * (age = 97))` runs over a whole group, and is one person's cost. However such an
-expression is spelled, it has to treat a few rows unlike the rest, and there are two ways to do so:
+`sum(cost * (age = 97))` runs over a whole group, and is one person's cost. Such an expression
+treats a few rows unlike the rest, and there are two plain ways to do so:
 
 - It takes them down a *branch* of their own. `branches` lists those, and every method counts each
   one's people on shares, as it does a filter's.
 - It is so steep that a few rows outweigh all others, as `exp(age)` is. `degree` bounds that, and a
   study holds a steeper one for review.
 
-Both work on SQL's expressions and on a formula's, which have the same shape.
+Both work on SQL's expressions and on a formula's, which have the same shape. Neither stops one that
+is built so that everybody else's part cancels out, which is as good as subtracting two answers.
 """
 
 from __future__ import annotations
@@ -24,7 +25,8 @@ Node = Any
 MOST_DEGREE = 8
 
 _SUMS = ("+", "-")
-_EXTREMES = ("least", "greatest", "minimum", "maximum")
+#: These give one of their arguments.
+_CHOICES = ("least", "greatest", "minimum", "maximum", "coalesce")
 _POWERS = ("pow", "power")
 #: These give their first argument, in another type.
 _CASTS = ("within", "days", "date")
@@ -71,7 +73,7 @@ def branches(expr: Node, stored: Callable[[Node], bool]) -> list[Branch]:
     """The sets of rows that it treats in a way of their own. Each needs enough people, or none.
 
     They are the two sides of a condition, the arms of a CASE, the rows in which a column wins a
-    `least` or a `greatest`, and those in which a term of a sum is not 0.
+    `least`, a `greatest` or a `coalesce`, and those in which a term of a sum is not 0.
     """
     return list(dict.fromkeys(_branches(expr, stored)))
 
@@ -91,7 +93,7 @@ def _branches(expr: Node, stored: Callable[[Node], bool]) -> Iterator[Branch]:
                     *(Test(x, True) for x in tests[:i]),
                     *(Test(x, False) for x in tests[i:][:1]),
                 )
-    elif expr.op in _EXTREMES:
+    elif expr.op in _CHOICES:
         yield from ((Test(expr, True, arg),) for arg in expr.args if arg.columns)
     elif expr.op in _SUMS:
         yield from ((Test(arg, False),) for arg in expr.args if not is_plain(arg, stored))
@@ -123,5 +125,16 @@ def _has_pole(divisor: Node) -> bool:
     """Whether a constant can choose where it is near 0, as in `age - 97.001`."""
     if not divisor.columns or is_condition(divisor):
         return False
-    shifted = divisor.op in _SUMS and not all(arg.columns for arg in divisor.args)
-    return shifted or divisor.op in _WRAPS or any(map(_has_pole, divisor.args))
+    varying = [arg for arg in divisor.args if arg.columns]
+    # `days + 1` is the usual way to keep a divisor from 0.
+    shifted = divisor.op in _SUMS and len(varying) < len(divisor.args) and not _adds_one(divisor)
+    return shifted or divisor.op in _WRAPS or any(map(_has_pole, varying))
+
+
+def _adds_one(expr: Node) -> bool:
+    def unscaled(x: Node) -> bool:
+        return x.op == "column" or (
+            x.op in (*_SUMS, *_CASTS, "number") and all(map(unscaled, x.args))
+        )
+
+    return expr.op == "+" and all(unscaled(x) if x.columns else x.value == 1 for x in expr.args)
