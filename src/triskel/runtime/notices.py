@@ -44,8 +44,8 @@ def pass_down(
     shards: Shards,
     parties: Sequence[str],
     keys: Sequence[Key],
-    shapes: Mapping[Key, Shape],
-) -> Generator[Notice, Any, Mapping[Key, Shape]]:
+    shapes: dict[Key, Shape],
+) -> Generator[Notice, Any, dict[Key, Shape]]:
     """Return the shapes that a worker has of some of these keys, to it and to its shards."""
     if not shards:
         return shapes
