@@ -239,6 +239,8 @@ def test_a_cast_that_hides_low_bits_still_does():
     x = RNG.uniform(5, 9, 30)
     program, arguments = calibrated(coarse, x, tolerance=0.02)
     assert (run(program, arguments) % 0.25 == 0).all()
+    tight, _ = calibrated(coarse, x, tolerance=4e-3)
+    assert max(y.dtype.fractional_precision or 0 for y in tight.nodes) <= 22
     with pytest.raises(tk.ArgumentError, match="No types bring 'output_0' within"):
         calibrated(coarse, x, tolerance=1e-4)
 

@@ -32,7 +32,7 @@ from triskel.language.calls import entry_point
 from triskel.storage.backends import open_storage
 
 #: The samples must come within this share of the tolerance. The rest is for other data.
-_MARGIN = 0.5
+_MARGIN = 1 / 3
 #: The search gives up once every value has this many more fraction bits than it seemed to need.
 _MOST_EXTRA = 24
 
@@ -113,7 +113,7 @@ class _Search:
         self._exact = [survey.results(sample) for sample in self._samples]
         needs = Needs(roles, survey.seen, self._tolerance)
         del survey
-        extra = 0.0
+        extra, goal, tried = 0.0, _MARGIN * self._tolerance, []
         while True:
             program = retyped(Choice(needs, extra))
             try:
@@ -122,16 +122,16 @@ class _Search:
                 if extra >= _MOST_EXTRA:
                     raise
                 error = math.inf
-            if error <= _MARGIN * self._tolerance or (
-                extra >= _MOST_EXTRA and error <= self._tolerance
-            ):
-                return program
-            if extra >= _MOST_EXTRA:
-                raise _unreachable(end, error, self._tolerance)
+            tried.append((error, program))
+            if error <= goal or extra >= _MOST_EXTRA:
+                break
             # Errors halve with each bit, unless a comparison goes the other way.
-            extra += min(
-                max(math.log2(error / (_MARGIN * self._tolerance)) + 0.25, 0.5, extra / 2), 4
-            )
+            extra += min(max(math.log2(error / goal) + 0.25, 0.5, extra / 2), 4)
+        if error > self._tolerance:
+            raise _unreachable(end, error, self._tolerance)
+        # If a type that must stay sets a floor to the error, the last bits bought nothing.
+        enough = goal if error <= goal else min(1.5 * error, self._tolerance)
+        return next(program for error, program in tried if error <= enough)
 
     def _worst(self, program: Graph) -> tuple[float, Node]:
         """The largest error, and its result. It stops at the first sample that is too far off."""

@@ -51,7 +51,7 @@ class Needs:
         # An error of one rounding has a variance of a sixth of a squared unit, and whole bits halve
         # that. The largest of many errors is about 5 deviations.
         total = sum(self._cost(x) for x, role in roles.items() if role in _COSTS)
-        self._level = math.log2(max(total, 1) / 12) / 2 - math.log2(tolerance / 8)
+        self._level = math.log2(max(total, 1) / 12) / 2 - math.log2(tolerance / 12)
 
     def _cost(self, node: Node) -> float:
         reach = self._uses.get(node, (0.0,))[0]

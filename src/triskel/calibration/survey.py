@@ -3,6 +3,9 @@
 The program runs with no rounding, and then backward from random signs at its results. Each result
 is scaled to a largest value of 1. If g is the gradient that reaches a value, independent errors of
 variance v in its elements add v * sum(g^2) to the results' mean squared error, on average.
+
+Every second sample is left out of the backward pass. Bits that are shared out to suit some samples
+serve other data less well, and the trial on those others shows by how much.
 """
 
 from collections import defaultdict, deque
@@ -58,7 +61,8 @@ class Survey(Run):
     def __init__(self, given: Roles, storages: Mapping[str, Storage], samples: int) -> None:
         super().__init__(given, storages)
         self.seen: dict[Node, Seen] = defaultdict(Seen)
-        self._samples, self._probes = samples, -(-_PROBES // samples)
+        self._samples, self._done, self._probed = samples, 0, -(-samples // 2)
+        self._probes = -(-_PROBES // self._probed)
         entries = (x for x, role in given.items() if role is Role.ENTRY and x not in given.faithful)
         self._unrounded = {node for entry in entries for node in given.encoder(entry)}
         self._followed = dataflow.forward(given.graph, lambda x, before: x.secret or any(before))
@@ -72,8 +76,9 @@ class Survey(Run):
         for node, peak in self._peaks.items():
             self.seen[node].peaks.append(peak)
         with np.errstate(all="ignore"):
-            for _ in range(self._probes):
+            for _ in range(0 if self._done % 2 else self._probes):
                 self._backward()
+        self._done += 1
         self._tape, self._in_loops = {}, deque()
         return results
 
@@ -139,7 +144,7 @@ class Survey(Run):
             node, g = entry.node, gradients.pop(entry, None)
             if node and g is not None and node in self._peaks:
                 harm = float(np.nan_to_num(np.vdot(g, g), posinf=1e300))
-                self.seen[node].harm += harm / (self._samples * self._probes)
+                self.seen[node].harm += harm / (self._probed * self._probes)
             for source, part in self._parts(entry, g):
                 if source not in self._tape:
                     continue
