@@ -33,7 +33,8 @@ class Saboteur:
     def __init__(self):
         self.orders = {}
         self.count = itertools.count()
-        self.wires = weakref.WeakSet()
+        #: The newest wire on each socket.
+        self.wires = weakref.WeakValueDictionary()
         self.severed = False
         self.kept = []
 
@@ -62,7 +63,7 @@ class Saboteur:
 
     def cut(self, _):
         self.severed = True
-        for wire in list(self.wires):
+        for wire in filter(None, [ref() for ref in self.wires.valuerefs()]):
             self.sever(wire)
 
     def sever(self, wire):
@@ -97,8 +98,7 @@ def install_hooks():
     saboteur = Saboteur()
 
     def opened(_, wire, *__):
-        saboteur.wires -= {older for older in saboteur.wires if older.socket is wire.socket}
-        saboteur.wires.add(wire)
+        saboteur.wires[id(wire.socket)] = wire
         if saboteur.severed and wire.peer != "analyst":
             saboteur.sever(wire)
 

@@ -20,7 +20,7 @@ from triskel.fixedmath.inverse import inverse
 from triskel.graph import clear
 from triskel.graph.evaluate import bound_in_units
 from triskel.graph.node import Node
-from triskel.graph.ops import CURVES, OPS, VIEWS, operands
+from triskel.graph.ops import CURVES, OPS, VIEWS, names, operands
 from triskel.kernels.words import summed
 from triskel.plan.ops import Call
 from triskel.plan.steps import BIT, Ring, Step
@@ -349,7 +349,7 @@ RULES: dict[str, ShareRule] = {
     "broadcast_to": lambda v, node: v.share(node.args[0], node.placement),
     **dict.fromkeys(VIEWS, _view),
     **dict.fromkeys(("concatenate", "stack"), _join),
-    **dict.fromkeys(("select", "take", "piece", "scatter_add"), _rearrange),
+    "scatter_add": _rearrange,
     "shuffle": _on_shares(lambda x, _, draw: shuffle(x)),
     "sort_by": _sort_by,
     "aes": _on_shares(lambda key, block, _: aes.encrypt(key, block)),
@@ -360,3 +360,5 @@ RULES: dict[str, ShareRule] = {
         arrays.rows(v.first(node), None, None, -1), Ring(node.dtype.ring)
     ),
 }
+# Any other move is its own NumPy function, on each share.
+RULES |= dict.fromkeys(names(lambda row: row.moves) - RULES.keys(), _rearrange)

@@ -238,10 +238,7 @@ class _Plan:
                 eqn = eqn.replace(params={**eqn.params, "preferred_element_type": None})
             results = jaxprs.bind(eqn, [scaled(i, *operand) for operand in enumerate(wide)])
             results = [scaled(i, _RESULT, result) for result in results]
-            return [
-                y.astype(x.aval.dtype) if narrow else y
-                for x, y in zip(eqn.outvars, results, strict=True)
-            ]
+            return [narrow(y) if narrow else y for y in results]
 
         return jaxprs.run(jaxpr, inputs, rule)
 
