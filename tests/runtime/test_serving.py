@@ -319,6 +319,22 @@ def test_a_calibrated_program_keeps_its_types(runtime):
     np.testing.assert_allclose(got, X @ W, atol=0.01 * abs(X @ W).max())
 
 
+def test_an_input_that_its_host_also_uses_is_refused():
+    def splitting(more):
+        @tk.computation
+        def score(x: tk.Argument(lab, NUMBER, shape=(2,)), w: tk.Argument(lab, NUMBER, shape=(2,))):
+            with lab:
+                own = more(x, w)
+            with joint:
+                return tk.identity(own * w, placement=clinic)
+
+        return tk.share_once("k", ["w"], score)[1]
+
+    assert list(splitting(lambda x, w: x + tk.ones_like(w)).arguments) == ["x"]
+    with pytest.raises(tk.ArgumentError, match="lab also uses 'w' in the clear"):
+        splitting(lambda x, w: x + w)
+
+
 def test_share_once_names_what_it_could_share():
     with pytest.raises(tk.ArgumentError, match=r"made of 'y' alone .* out of: x\."):
         tk.share_once("k", ["y"], save_tree)

@@ -55,6 +55,7 @@ class Split:
     def __init__(self, key: str, inputs: Iterable[str], graphs: Sequence[Graph]) -> None:
         self._key, self._guarded = key, any(map(is_guarded, graphs))
         wanted = {PurePosixPath(name): name for name in inputs}
+        self._inputs = wanted.keys()
         self._parts = {x: _name(x) for graph in graphs for x in _arrivals(graph, wanted)}
         found = set(map(_input, ancestors(self._parts)))
         if missing := [name for path, name in wanted.items() if path not in found]:
@@ -85,12 +86,16 @@ class Split:
         cut = [node for node in graph.nodes if node in self._parts]
 
         def rule(node: Node, args: list[Node]) -> Node:
+            if node.op == "shape" and node.value is not None:  # It needs none of the input.
+                return build.constant(node.value, node.dtype, node.placement, node.origin)
             if node not in self._parts:
                 return build.remake(node, args)
             return self._load(Site(node.placement, node.origin), self._parts[node], node)
 
         roots = list(build.rewrite(graph, rule).roots)
-        checks = [self._unchanged(*model, site) for model, site in self._models(cut).items()]
+        models = self._models(cut)
+        self._refuse_other_uses(Graph(roots), models)
+        checks = [self._unchanged(*model, site) for model, site in models.items()]
         at = next((i for i, root in enumerate(roots) if root.args[-1].dtype.kind in TENSOR), None)
         if checks and at is not None:
             *key, value = roots[at].args
@@ -105,6 +110,20 @@ class Split:
             if owner.name not in present:
                 roots += [_approval(owner, Site(owner, source.origin).constant(True, dtypes.bool_))]
         return self._marked(roots)
+
+    def _refuse_other_uses(self, graph: Graph, checked: Collection[tuple[Placement, str]]) -> None:
+        """An input that is read afresh may no longer be the one whose shares were saved."""
+        for node in graph.nodes:
+            name = source_of(node).name if _input(node) in self._inputs else None
+            if name is not None and (node.placement, name) not in checked:
+                last = node
+                while len(users := graph.users[last]) == 1 and last.origin == node.origin:
+                    last = users[0]
+                raise ArgumentError(
+                    f"{last.origin}: {node.placement.name} also uses {name!r} in the clear, so a "
+                    "query could mix a new value of it with old shares. Do that work on shares, "
+                    "or leave it out of the inputs to share."
+                )
 
     def _marked(self, roots: Iterable[Node]) -> Graph:
         return with_guards(Graph(roots)) if self._guarded else Graph(roots)
