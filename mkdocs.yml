@@ -78,6 +78,7 @@ nav:
       - reference/noise.md
       - reference/codebook.md
       - reference/worker.md
+      - reference/scale.md
       - reference/triskel.md
       - reference/models.md
       - reference/libraries.md
