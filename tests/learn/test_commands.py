@@ -113,6 +113,12 @@ def test_mistakes_that_need_no_workers(triskel, tmp_path):
     assert "Say who learns" in triskel("describe --data a=a.csv --data b=b.csv", 1)
 
 
+def test_a_response_of_two_words_is_pointed_to_a_logistic_regression(triskel):
+    line = f"fit 'outcome ~ radius' --data a={SAMPLES / 'north.csv'} --save-program job"
+    assert "add `--family binomial`" in triskel(line, 1)
+    triskel(f"{line} --family binomial")
+
+
 def test_a_saved_program_replaces_only_a_program(triskel, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     table = Path(shutil.copy(SAMPLES / "north.csv", tmp_path))

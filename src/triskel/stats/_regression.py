@@ -56,6 +56,11 @@ class Regression:
         outcome, self._notes = formula.response[-1], list[str]()
         if self.family in ("binomial", "cox"):
             outcome, self._notes = as_outcome(outcome, field)
+        elif as_outcome(outcome, field)[0] is not outcome:
+            raise ArgumentError(
+                f"{outcome.value!r} holds two words, and a number is needed. "
+                "For a logistic regression, add `--family binomial`."
+            )
         self._outcome = _syntax.resolve_row(outcome, field)
         time = formula.response[0] if self.family == "cox" else None
         self._time, self._offset, self._weights = (
