@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import psutil
@@ -67,7 +67,9 @@ class Room(NamedTuple):
         disk = _left_on_disk()
         if _at_most(stage, together) <= min(self.cap or own, own, shared, disk):
             return
-        needs = {x: footprint(stage.plan, x) for x in together}
+        known = _footprints.setdefault(stage, {})
+        known |= {x: footprint(stage.plan, x) for x in together if x not in known}
+        needs = {x: known[x] for x in together}
         need = f"The run needs about {size(needs[host].memory)} of memory on {host}"
         less = f"Its largest array, {_largest(stage, host)}. Work on less at a time"
         if self.cap and needs[host].memory > self.cap:
@@ -115,6 +117,7 @@ def _heaviest(
 
 
 _bounds: WeakKeyDictionary[Stage, dict[str, int]] = WeakKeyDictionary()
+_footprints: WeakKeyDictionary[Stage, dict[str, Any]] = WeakKeyDictionary()
 
 
 def _at_most(stage: Stage, hosts: list[str]) -> int:
