@@ -170,3 +170,12 @@ def test_shapes_saved_shares_and_an_outside_owner():
     (found,) = runtime.evaluate_computation(use, {"y": WEIGHTS, "_": 0.0}).values()
     np.testing.assert_allclose(found, np.tanh(Y) @ WEIGHTS, atol=1e-2)
     assert helper.name in runtime.storage
+
+
+def test_a_divisor_may_be_divided_among_the_shards_for_one_op_and_whole_for_another():
+    def program(x, y):
+        return x[0] / y, x / y
+
+    x, y = rng.normal(size=(60, 42)), rng.uniform(1, 2, 42)
+    for found, wanted in zip(run(2, program, x, y)[0], program(x, y), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-3)

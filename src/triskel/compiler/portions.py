@@ -53,6 +53,13 @@ def axis_of(node: Node) -> int | None:
     return node.axis if isinstance(node, Portion) else None
 
 
+def _with_axes(key: Hashable) -> Hashable:
+    """A key in which a portion differs from its node, and from its portions on other axes."""
+    if type(key) is tuple:
+        return tuple(map(_with_axes, key))
+    return (key, axis_of(key)) if isinstance(key, Node) else key
+
+
 class Worker(Protocol):
     """What the lowering of a shard asks of that of the workers."""
 
@@ -118,7 +125,6 @@ class ShardLowering(Lowering):
         self.script, self._worker, self._index = worker.script, worker, index
         self._players = {self._names[party] for party in self._players}
         self._announcer = tuple(self._names.get(host, host) for host in self._announcer)
-        self._axes: rowwise.Axes = ()
 
     def portion(self, node: Node, axis: int | None) -> Node:
         """This shard's rows of a node, or with no axis the node itself."""
@@ -135,13 +141,12 @@ class ShardLowering(Lowering):
 
     def reading(self, node: Node, reading: rowwise.Reading) -> Node:
         """The node's op on this shard's rows."""
-        self._axes = reading.args
         args = tuple(map(self.portion, node.args, reading.args))
         return Portion.of(self.portion(node, reading.axis), reading.axis, args=args)
 
     def take_turns(self, loop: Node) -> None:
         """Lower this shard's turns of a loop."""
-        turns, self._axes = self._worker.shards.rows(loop.attrs["steps"], self._index), ()
+        turns = self._worker.shards.rows(loop.attrs["steps"], self._index)
         self._counter = loop.args[0]
         self._loop(Portion.of(loop, attrs={**loop.attrs, "steps": turns.stop - turns.start}))
 
@@ -155,7 +160,7 @@ class ShardLowering(Lowering):
         super().run(list(map(own, nodes)))
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        return super().once((key, frozenset(self._axes) - {None}), make)
+        return super().once(_with_axes(key), make)
 
     def trio(self, placement: Placement) -> Trio:
         return Trio(self.script, *(self._names[host] for host in placement.hosts))
