@@ -145,3 +145,17 @@ def test_stages_send_no_more_than_declared_shapes_do():
     declared, announced = (run(gram, TABLE, TABLE, shaped=shaped) for shaped in (True, False))
     np.testing.assert_array_equal(declared["output_0"], announced["output_0"])
     assert declared.report.links == announced.report.links
+
+
+def test_a_public_shuffle_is_the_same_in_every_stage(evaluate):
+    @tk.computation
+    def sample():
+        with clinic:
+            order = Site.of().emit("shuffle", tk.constant(np.arange(40))._node, draw=0)
+            order = tk.Expression(order)
+            chosen = tk.select(tk.load("table", dtype=tk.int64), 0, order < 20)
+        with lab:
+            return tk.identity(chosen), tk.identity(order)
+
+    chosen, order = evaluate(sample, np.arange(40))
+    np.testing.assert_array_equal(chosen, np.flatnonzero(order < 20))

@@ -26,6 +26,7 @@ from triskel.graph import dataflow
 from triskel.graph.build import constant, make, remake
 from triskel.graph.intervals import UNBOUNDED
 from triskel.graph.node import Graph, Node, Shape, ancestors
+from triskel.graph.ops import OPS
 from triskel.graph.rows import NUMBER
 from triskel.plan.digest import digest
 from triskel.plan.ops import Call
@@ -190,7 +191,8 @@ def _to_keep(graph: Graph, wanted: list[Node]) -> list[Node]:
     done |= {user for node in done if node.op == "loop" for user in graph.users[node]}
 
     def is_kept(node: Node) -> bool:
-        cheap = node.public and node.op not in ("publish", "shape", "result")
+        again = node.op not in ("publish", "shape", "result") and not OPS[node.op].random
+        cheap = node.public and again
         return node in done and not (node.scope or cheap or node.dtype == dtypes.unit)
 
     def transfer(node: Node, *_: object) -> list[tuple[Node, bool]]:
