@@ -7,6 +7,7 @@ import ssl
 import time
 from datetime import UTC, datetime, timedelta
 
+import msgpack
 import numpy as np
 import pytest
 from cluster.programs import ARGUMENTS, PRODUCTS, clinic, lab, overlap, product, run, stock
@@ -284,3 +285,17 @@ def test_a_peers_text_stays_text_in_the_logs(site):
     assert all(line.isprintable() and line[:4] != "2030" for line in site.log("lab").split("\n"))
     site.approve(product, ARGUMENTS)
     assert run(site.client()) == PRODUCTS
+
+
+def test_a_run_with_no_place_cannot_make_a_worker_hold_its_program(deploy):
+    site = deploy(runs=1).start("lab")
+    analyst = endpoint(site, "analyst")
+    with contextlib.closing(analyst.call("lab", "run")[0]) as first:
+        with contextlib.closing(analyst.call("lab", "run")[0]) as second:
+            say(second, "run", [bytes(100)], nonces={})
+            wait_for(lambda: "over the limit of 0" in str(site.audit("lab")))
+        # Nor may it give up its place while its program is on the way.
+        first.post("leave")
+        first.wire.queue(1, msgpack.packb({"kind": "run"}))
+        first.flush_by(time.monotonic() + 60)
+        wait_for(lambda: len(site.audit("lab")) == 2)

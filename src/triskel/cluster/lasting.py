@@ -61,6 +61,14 @@ def call(
     return channel, welcome
 
 
+def _replace(offers: _Offers, offer: tuple[Channel, int] | None) -> None:
+    """Only the newest call waits, so a caller cannot pile up connections."""
+    with contextlib.suppress(queue.Empty):
+        if older := offers.get_nowait():
+            older[0].close()
+    offers.put(offer)
+
+
 class Answered:
     """The lasting links that others have opened to one endpoint."""
 
@@ -75,11 +83,12 @@ class Answered:
             return channel
         name = hello.sender, hello.get("link", bytes)
         resumes = hello.get("purpose", str) == "resume"
+        # Outside our lock, which a wire takes as it ends, while it holds its own.
+        if known := self._links.get(name):
+            known[0].doubt("the connection closed")
         with self._lock:
             if known := self._links.get(name):
-                wire, offers = known
-                wire.doubt("the connection closed")
-                offers.put((channel, hello.get("received", int) if resumes else 0))
+                _replace(known[1], (channel, hello.get("received", int) if resumes else 0))
                 return None
             if resumes:
                 self._endpoint.reply(channel, "refused", reason="the link has ended")
@@ -91,8 +100,9 @@ class Answered:
             offers = _Offers()
 
             def forget() -> None:
-                self._links.pop(name, None)
-                offers.put(None)
+                with self._lock:
+                    self._links.pop(name, None)
+                    _replace(offers, None)
 
             meet = functools.partial(self._meet, hello.sender, offers)
             timeout, watched = self._endpoint.roster.limits.timeout, hello.get("watched", bool)

@@ -56,6 +56,8 @@ class Channel:
         self.wire = wire
         #: How many bytes of attachments the peer may still send.
         self.allowance = 0
+        #: Whether a message has come, but not yet all of its attachments.
+        self.attaching = False
         self._reader = self._messages()
 
     def post(
@@ -106,8 +108,10 @@ class Channel:
         if count > MAX_ATTACHMENTS:
             raise LinkError(peer, f"it sent more than {MAX_ATTACHMENTS:,} attachments")
         message = Message(peer, fields.pop("kind"), fields)
+        self.attaching = True
         for _ in range(count):
             attachment, _ = yield from self.wire.frame(self.allowance)
             self.allowance -= len(attachment)
             message.attachments.append(attachment)
+        self.attaching = False
         return message

@@ -3,7 +3,7 @@
     client                      worker                      other workers
                   <- welcome, with a fresh nonce, whether outputs are withheld, and whether
                      there is a place for the run. If some worker has none:
-    leave, or queue ->
+    leave, and then queue ->
                   <- placed
     run (graph, any request, all nonces) ->
                   <- accepted, if it is approved
@@ -76,6 +76,8 @@ class Session(Enlisting):
         self._rights = endpoint.roster.clients[self._client]
         #: The client's messages that are due.
         self._due = ["run"]
+        #: Those that it may send first, once each, to wait its turn.
+        self._queueing = ["leave", "queue"]
         self._over = False
         self._told_progress = -math.inf
 
@@ -100,9 +102,9 @@ class Session(Enlisting):
 
     def _conduct(self) -> None:
         nonce = secrets.token_bytes(_NONCE_BYTES)
-        self._channel.allowance = encoding.MAX_BYTES
         withholds = self._name not in self._rights.receive
         placed = self._places.take(self._placed)
+        self._allow_program()
         self._endpoint.reply(
             self._channel, "welcome", nonce=nonce, withholds=withholds, placed=placed
         )
@@ -152,6 +154,17 @@ class Session(Enlisting):
 
     def _placed(self) -> None:
         self._events.deliver(Done("placed"))
+
+    def _allow_program(self) -> None:
+        """Only a run that has a place may take up memory with its program."""
+        if self._due == ["run"]:
+            self._channel.allowance = encoding.MAX_BYTES * self._places.holds(self._placed)
+
+    def _queue(self, message: Message) -> None:
+        if self._channel.attaching:  # That would bring a program into the queue.
+            raise message.malformed()
+        getattr(self._places, self._queueing.pop(0))(self._placed)
+        self._allow_program()
 
     def _admit(self, request: Message, nonce: bytes) -> Submitted:
         nonces = request.get("nonces", dict)
@@ -246,6 +259,7 @@ class Session(Enlisting):
         if done.label == "progress":
             self._events.send(self._client, "progress", done=done.value[0], total=done.value[1])
         elif done.label == "placed":
+            self._allow_program()
             self._events.send(self._client, "placed")
         else:
             super()._on_done(done)
@@ -262,8 +276,8 @@ class Session(Enlisting):
         elif message.kind == "cancel":
             if self._name not in self._finished:
                 raise Relayed(f"{self._client} called the run off: {_reason(message)}")
-        elif message.kind in ("leave", "queue") and self._due == ["run"]:
-            getattr(self._places, message.kind)(self._placed)
+        elif message.kind in self._queueing[:1] and self._due == ["run"]:
+            self._queue(message)
         elif self._due and message.kind == self._due[0]:
             self._arrived[self._due.pop(0)] = message
         elif message.kind != "beat":
