@@ -16,6 +16,11 @@ def inside(folder: Path, relative: str) -> Path | None:
     return None if unresolved or Path(os.path.realpath(folder)) not in path.parents else path
 
 
+def stamp(status: os.stat_result) -> tuple[int, ...]:
+    """A value that changes whenever the file does."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @contextmanager
 def replacing(path: Path, mode: int = 0o600) -> Iterator[Path]:
     """Yield a file, private to this user, that takes the place of `path` if the block succeeds."""

@@ -81,3 +81,19 @@ def test_a_decimal_comma_is_proved_by_any_block(tmp_path, monkeypatch):
 def test_hashes_that_agree_in_part_are_sorted_by_the_rest():
     words = np.random.default_rng(0).integers(0, [2, 3, 150], (200, 3))
     np.testing.assert_array_equal(_sorting(words), np.lexsort(words.T))
+
+
+def test_a_file_that_is_replaced_between_two_columns_is_refused(tmp_path, monkeypatch):
+    table().to_parquet(path := tmp_path / "t.parquet")
+    table()[::-1].to_parquet(tmp_path / "new.parquet", index=False)
+    shelve(monkeypatch)
+    keep = shelves.Shelved.of
+
+    def keep_and_replace(*column):
+        if (tmp_path / "new.parquet").exists():
+            (tmp_path / "new.parquet").replace(path)
+        return keep(*column)
+
+    monkeypatch.setattr(shelves.Shelved, "of", keep_and_replace)
+    with pytest.raises(StorageError, match="changed while it was being read"):
+        FolderStorage(tmp_path).load("t.parquet", columns=("x",))

@@ -17,6 +17,7 @@ from triskel.files.numbers import NumberReader, beyond_float64, is_number
 from triskel.files.parquet import read_parquet
 from triskel.files.totals import check_totals
 from triskel.files.workbook import read_workbook
+from triskel.paths import stamp
 
 _READERS = {
     ".csv": read_delimited,
@@ -45,7 +46,11 @@ def read_cells(source: Source, label: str, reading: Reading) -> Opened:
     if isinstance(source, bytes):
         cells = unpack(source, label)
     elif reader := _READERS.get(Path(label).suffix.lower()):
+        # A reader may open the file more than once, as for each column of a large one.
+        before = stamp(source.stat())
         cells = reader(source, label, reading)
+        if stamp(source.stat()) != before:
+            raise StorageError(f"{label} changed while it was being read. Try again.")
     else:
         raise StorageError(f"{label} is not a table. Use a {', '.join(TABLE_SUFFIXES)} file.")
     # A spreadsheet's empty columns have neither a name nor data.

@@ -29,7 +29,7 @@ from triskel.files.told import tell
 from triskel.files.typed import TypedTable, read_typed, reading_of
 from triskel.graph import trees
 from triskel.graph.extract import PREFIX
-from triskel.paths import inside, replacing
+from triskel.paths import inside, replacing, stamp
 from triskel.storage.codebooks import agree, find_codebook, outdated
 
 Stored = np.ndarray | str
@@ -329,8 +329,7 @@ class FolderStorage:
 
 def version(key: str, path: Path) -> tuple[object, ...]:
     """Return a value that changes whenever a file does."""
-    status = path.stat()
-    return key, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return key, *stamp(path.stat())
 
 
 def _is_model(key: str) -> bool:

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from triskel.errors import MissingKeyError
-from triskel.paths import replacing, sync_folder
+from triskel.paths import replacing, stamp, sync_folder
 from triskel.storage.backends import FolderStorage, MemoryStorage, Storage, _os_errors
 
 STAGED = ".staged"
@@ -99,11 +99,11 @@ class _FolderShelf(Shelf):
                 file = path.open("rb")
             except (FileNotFoundError, NotADirectoryError):
                 return None
-            return Opened(name, file, _stamp(os.fstat(file.fileno())))
+            return Opened(name, file, stamp(os.fstat(file.fileno())))
 
     def stamp(self, name: str) -> Hashable:
         try:
-            return _stamp((self._folder.root / name).stat())
+            return stamp((self._folder.root / name).stat())
         except OSError:
             return None
 
@@ -168,10 +168,6 @@ def _remove_if_abandoned(draft: Path) -> None:
     with contextlib.suppress(OSError), draft.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         draft.unlink()
-
-
-def _stamp(status: os.stat_result) -> Hashable:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def shelf_of(storage: Storage) -> Shelf:

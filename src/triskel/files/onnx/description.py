@@ -17,6 +17,7 @@ from triskel.files.onnx.formulas import is_huge, set_apart
 from triskel.files.onnx.network import KINDS, DamagedError, Network, Operation, Port, Tensor
 from triskel.files.onnx.revisions import revision
 from triskel.graph.node import ModelNode
+from triskel.paths import stamp
 from triskel.reports.sources import REVISION
 
 VERSION = 1
@@ -98,11 +99,11 @@ def _owned(source: Path | bytes, label: str) -> _Owned:
         return _cached(source, label, ())
     with reading.refusals(label):
         stat = source.stat()
-    return _cached(source, label, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return _cached(source, label, stamp(stat))
 
 
 @functools.lru_cache(maxsize=2)
-def _cached(source: Path | bytes, label: str, stamp: tuple[int, ...]) -> _Owned:
+def _cached(source: Path | bytes, label: str, _: tuple[int, ...]) -> _Owned:
     """A run asks for each tensor in turn, so the file is parsed again only once it changes."""
     network = convert.read(source, label, pad=True)
     with reading.refusals(label):

@@ -5,6 +5,7 @@ import hashlib
 from pathlib import Path
 
 from triskel.files.onnx import reading
+from triskel.paths import stamp
 
 Stamp = tuple[int, ...]
 
@@ -14,14 +15,9 @@ def revision(source: Path | bytes) -> int:
     if isinstance(source, bytes):
         digests = [_of_bytes(source)]
     else:
-        paths = [source, *_external(source, _stamp(source))]
-        digests = [_of_file(path, _stamp(path)) for path in paths]
+        paths = [source, *_external(source, stamp(source.stat()))]
+        digests = [_of_file(path, stamp(path.stat())) for path in paths]
     return int.from_bytes(hashlib.sha256(b"".join(digests)).digest()[:8], "little", signed=True)
-
-
-def _stamp(path: Path) -> Stamp:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @functools.lru_cache(maxsize=2)
