@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from protocols.masking import unmasked
 from protocols.parties import Unwatched
 from scipy import special
 
 import triskel as tk
 from triskel.calibration.gradients import rule_for, shaped_like
+from triskel.compiler.lower import lower
 from triskel.compiler.proofs import with_guards
 from triskel.dtypes import Fixed
 from triskel.graph import build
@@ -74,10 +76,10 @@ def with_own_type(op, into, *given, **attrs):
         build.make("identity", [argument(str(i), *each)], TRIO, HERE)
         for i, each in enumerate(given)
     ]
-    opened = build.make(
-        "identity", [build.make(op, args, TRIO, HERE, into=into, **attrs)], HOST, HERE
-    )
+    attrs |= {"into": into} if into else {}
+    opened = build.make("identity", [build.make(op, args, TRIO, HERE, **attrs)], HOST, HERE)
     graph = with_guards(Graph([build.make("output", [opened], HOST, HERE, name="y")]))
+    assert [x.host for x in unmasked(lower(graph))] == ["a"]  # The reveal.
     arguments = {str(i): x for i, (x, _) in enumerate(given)}
     return Unwatched().evaluate_computation(graph, arguments)["y"]
 
@@ -115,6 +117,11 @@ def test_a_softmax_is_within_3_units_of_its_own_type(whole, given, frac, n):
     x = np.round(x * 2**given) / 2**given
     got = with_own_type("softmax", narrow(1, frac), (x, narrow(whole, given)), axis=-1)
     assert np.abs(got - special.softmax(x, -1)).max() <= 3 * 2.0**-frac
+
+
+def test_a_sine_is_right_in_a_ring_with_no_room_for_a_product():
+    x = np.arange(-120, 120, 1.25)
+    assert np.abs(with_own_type("sin", None, (x, narrow(7, 18))) - np.sin(x)).max() < 3 * 2.0**-18
 
 
 def test_a_product_of_two_types_is_rounded_once_and_guarded():

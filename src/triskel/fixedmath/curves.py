@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from triskel.dtypes import Fixed
-from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, rotating, times
+from triskel.fixedmath.formats import ROOM, Real, Untruncated, ring_for, rotating, times, to_ring
 from triskel.fixedmath.piecewise import Cut, evaluate, evaluate_clamped, horner
 from triskel.fixedmath.tables import PRECISION, Function, Pieces, fit, length_for, mp, whole
 from triskel.plan.steps import Ring, Step
@@ -102,9 +102,13 @@ def sine(x: Real, quarter_turns: int = 0) -> Share:
 
     The angle is scaled so that 2 pi is the ring's size. It then wraps round as the function does.
     """
-    out, length, bits = x.type, length_for(x.type.frac), x.share.ring.bits
-    angle = (x.share * whole(1 / (2 * mp.pi), bits - out.frac)).plus(quarter_turns << bits - 2)
-    turns = replace(out, whole=0, frac=bits)
+    out, length, share = x.type, length_for(x.type.frac), x.share
+    # The error of 1 / (2 pi) grows with x, so the ring needs room for a product.
+    if x.bound + 2 <= share.ring.bits:
+        share = to_ring(share, ring_for(min(ROOM, x.bound + out.frac - 1), share.ring.bits))
+    bits = share.ring.bits
+    angle = (share * whole(1 / (2 * mp.pi), bits - out.frac)).plus(quarter_turns << bits - 2)
+    turns = replace(out, ring=bits, whole=0, frac=bits)
     fineness = length.bit_length() - 1
     table = fit(_sine_of_turns, fineness, range(length), length, out.frac)
     return evaluate(Cut(Real(angle, turns), fineness), table, out).truncate(out)
