@@ -1,15 +1,20 @@
 """Programs give the same results and verdicts on any number of shards, and their work spreads."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
+from protocols.masking import steps_of, unmasked
 from scipy import special
 from sharded import Sharded
 from three_parties import NUMBER, clinic, helper, joint, lab, on_shares
 
 import triskel as tk
 from triskel.compiler import sharding, stacks, streaming
+from triskel.compiler.lower import lower
+from triskel.compiler.passes import prepare
+from triskel.compiler.spreading import Spreading
 
 ROWS = 301
 rng = np.random.default_rng(0)
@@ -68,6 +73,16 @@ def test_work_on_rows_spreads_and_gives_numpys_result(name):
     for x, y in zip(found, wanted if isinstance(wanted, tuple) else [wanted], strict=True):
         np.testing.assert_allclose(x, y, atol=2e-3)
     assert runtime.busiest < 0.4
+
+
+@pytest.mark.parametrize("name", ["rows", "means", "gradients"])
+def test_shards_have_masks_of_their_own_and_only_reveals_cross_parties_unmasked(name):
+    graph = prepare(on_shares(CASES[name][0], X, Y)[0].trace())
+    script = lower(graph, kind=partial(Spreading, shards=sharding.Shards(2)))
+    for draw in (x for x in steps_of(script.root) if x.op == "draw"):
+        assert len({host.partition(" ")[2] for host in draw.detail.group}) == 1
+    crossing = [x for x in unmasked(script) if x.host.split()[0] != x.args[0].host.split()[0]]
+    assert [x.host for x in crossing] == ["clinic"] * len(graph.roots)
 
 
 def test_what_cannot_spread_stays_with_the_workers():
