@@ -39,7 +39,7 @@ def _first_objects(values: np.ndarray) -> np.ndarray:
     ordered = np.sort(hashes)
     suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
     firsts, seen = np.arange(len(values)), dict[object, int]()
-    found = map(seen.setdefault, values[suspects], suspects)
+    found = map(seen.setdefault, values[suspects], suspects.tolist())
     firsts[suspects] = np.fromiter(found, np.int64, len(suspects))
     return firsts
 
