@@ -125,6 +125,11 @@ class SavedShares:
         node, ids = use.nodes[0], [pair for _, pair in summaries]
         key, chosen = _key(node), shares.choose(ids)
         own = next((save for save in self._found[key] if save and save.id == chosen), None)
+        if own and (self._current.get(key) or own) is not own:
+            raise SharesError(
+                f"{node.origin}: {key!r} holds saves by two sets of players, and this program uses "
+                "both. Give each set a key of its own."
+            )
         self._current[key] = own or self._current.get(key)
         if node.op == "save":
             role = node.placement.hosts.index(self._name)
