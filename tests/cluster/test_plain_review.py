@@ -199,5 +199,4 @@ def test_golden_records_are_reviewed_and_audited(name, idle):
         assert approvals.read(entry).verified.summary("lab") == asking.asked
         assert [run.outcome for run in asking.runs] == ["succeeded", "unfinished"]
         assert "Why | Table 2" in flat(" ".join(wording.lines(wording.question(asking.asked), 80)))
-        printed = audit(idle, "--json")
-        assert printed["programs"] == json.loads((GOLDEN / "audit_v1.json").read_text())["programs"]
+        assert json.loads(found.to_json()) == json.loads((GOLDEN / "audit_v1.json").read_text())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -41,14 +39,14 @@ def command(
 ) -> None:
     """Tell what was asked of your data, by whom, and what was released."""
     from triskel.cluster.approvals import Approvals
-    from triskel.cluster.audit import VERSION, read_audit
+    from triskel.cluster.audit import read_audit
     from triskel.cluster.config import read_roster
 
     roster = read_roster(cluster)
     approvals = Approvals(roster.identify(key, roster.parties, "party")[0], roster, state)
     audit = read_audit(approvals, client=client, since=str(since.date()) if since else "")
     if as_json:
-        typer.echo(json.dumps({"version": VERSION, **dataclasses.asdict(audit)}))
+        typer.echo(audit.to_json())
         return
     for asking in audit.programs:
         show_rows(_rows(asking, audit.party))
@@ -75,7 +73,7 @@ def _rows(asking: Asking, party: str) -> Iterator[Row]:
         yield "Reads", "Not known: the log does not say, and the program is no longer on file."
     yield from (("Decisions", _decision(line)) for line in asking.decisions)
     if asking.refusals:
-        yield "Decisions", f"It was stopped {counted(asking.refusals, 'time')} before it began."
+        yield "Decisions", f"Held or refused {counted(asking.refusals, 'time')} without running."
     yield from (("Released", sentence) for sentence in _released(asking, party))
 
 
@@ -117,6 +115,8 @@ def _happened(line: Line) -> str:
             return f"{client} was sent the description of {key!r}"
         case {"event": "refused", "client": client, "reason": reason}:
             return f"Refused {client}: {reason}"
+        case {"event": "study installed", "study": title, "min_count": count, "uid": user}:
+            return f"User {user} installed the study {title!r}, with a threshold of {count}"
     known = ("event", "first", "last", "times")
     details = (f"{name} {x!r}" for name, x in line.items() if name not in known and not _long(x))
     return f"{line['event'].capitalize()}: {', '.join(details)}"

@@ -115,7 +115,7 @@ def _columns(approvals: Approvals, study: Study) -> Iterator[str]:
     for key, names in study.tables.items():
         codebook = folder and find_codebook(folder / key, key)
         if folder and not (folder / key).is_file():
-            caveat = " It is not in your data folder."
+            caveat = " Not in your data folder, so this is another owner's, or misspelt."
         elif folder and not (codebook and codebook.person):
             caveat = " It CANNOT BE USED until it has a codebook that names a `person`."
         elif folder and key not in published:

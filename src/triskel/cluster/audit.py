@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from triskel.cluster import review
@@ -78,6 +78,9 @@ class Audit:
     programs: list[Asking] = field(default_factory=list)
     others: list[Line] = field(default_factory=list)
     unreadable: list[int] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)})
 
 
 def read_audit(approvals: Approvals, *, client: str | None = None, since: str = "") -> Audit:
