@@ -49,14 +49,14 @@ def footprint(plan: Schedule, host: str) -> Footprint:
 
 def at_most(plan: Schedule, host: str) -> int:
     """A bound on both figures that is quick to find: nothing is ever freed."""
-    total = 0
-    for step in plan.block.steps:
-        if step.host == host:
-            total += (1 + _COPIES) * _bytes(step) + _reading(step).memory + _reading(step).scratch
+    own = [step for step in plan.block.steps if step.host == host]
+    total = (1 + _COPIES) * sum(map(_bytes, own))
+    total += sum(sum(_reading(step)) for step in own if step.op == "compute")
     for loop, body in plan.bodies.items():
         repeat = loop.detail_as(Repeat)
         stacked = [x for x, _ in repeat.stacks]
-        stacked += [x for write in filter(_writes, body.block.steps) for x in write.args[1:]]
+        calls = (step for step in body.block.steps if step.op == "compute")
+        stacked += [x for write in filter(_writes, calls) for x in write.args[1:]]
         total += at_most(body, host) + (repeat.turns or 1) * sum(map(_bytes, stacked))
     return total
 
