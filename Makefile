@@ -14,7 +14,9 @@ example-training: .venv/installed
 test: .venv/installed-dev
 	$(MAKE) --no-print-directory -j2 pytest checks
 
+# The kernels come first, or each of the tests' first processes would compile them for itself.
 pytest: .venv/installed-dev
+	$(BIN)/python -c 'from triskel import kernels; kernels.warm()'
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 checks: docs

@@ -1,6 +1,9 @@
 import gc
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +18,36 @@ def pytest_collection_finish():
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 5, 10)
+
+
+@pytest.fixture(scope="session")
+def warm_folder(tmp_path_factory):
+    """Holds a `triskel` and a `python` that start at once: see warm.py."""
+    folder = tmp_path_factory.mktemp("bin")
+    command = [sys.executable, "-P", Path(__file__).with_name("warm.py"), folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        assert server.stdout.readline()
+        yield folder
+
+
+@pytest.fixture
+def warm(warm_folder, monkeypatch):
+    """Local clusters start without their imports. tests/cluster/test_local.py starts cold ones."""
+    monkeypatch.setattr(sys, "executable", str(warm_folder / "python"))
+
+
+@pytest.fixture(scope="session")
+def warm_deployment(warm_folder):
+    """A kind of `Deployment` whose workers start without their imports."""
+    from soak_deployment import Deployment
+
+    class Warm(Deployment):
+        def launch(self, folder, arguments):
+            command = [warm_folder / "triskel", *arguments]
+            with (folder / "worker.log").open("a") as log:
+                return subprocess.Popen(command, cwd=folder, stderr=log).pid
+
+    return Warm
 
 
 @pytest.fixture

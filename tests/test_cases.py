@@ -110,7 +110,7 @@ def test_an_undefined_result_names_its_line(function, x):
         run(function, x)
 
 
-def test_an_undefined_result_has_its_documented_value_on_a_cluster():
+def test_an_undefined_result_has_its_documented_value_on_a_cluster(warm):
     functions, inputs, wanted = zip(*UNDEFINED, strict=True)
     job = on_shares(lambda x: tuple(f(x[i]) for i, f in enumerate(functions)), inputs)
     with tk.local_cluster(["clinic", "lab", "helper"]) as cluster:

@@ -3,8 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
-import sys
 import sysconfig
 import tomllib
 
@@ -79,7 +77,7 @@ def reader(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_a_pages_python_code_runs(page, reader):
+def test_a_pages_python_code_runs(page, reader, warm):
     """A page's blocks run in order, as one program."""
     names = {"__name__": "__main__"}
     for code in blocks(page, "python"):
@@ -109,13 +107,9 @@ def test_each_row_of_the_protocol_tables_links_to_code_and_all_code_that_sends_i
 
 
 @pytest.fixture(scope="module")
-def path(tmp_path_factory):
+def path(warm_folder):
     """A PATH whose `triskel` starts at once."""
-    folder = tmp_path_factory.mktemp("bin")
-    command = [sys.executable, "-P", ROOT / "tests" / "warm.py", folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        assert server.stdout.readline()
-        yield os.pathsep.join([str(folder), sysconfig.get_path("scripts"), os.environ["PATH"]])
+    return os.pathsep.join([str(warm_folder), sysconfig.get_path("scripts"), os.environ["PATH"]])
 
 
 @pytest.mark.parametrize("name", ROUTES)

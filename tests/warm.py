@@ -37,7 +37,8 @@ socket.send_fds(server, [json.dumps(call).encode()], files)
 sys.exit(server.recv(1)[0])
 """
 LOADED = """
-    duckdb formulaic matplotlib.figure opendp.prelude pandas scipy.stats
+    duckdb formulaic matplotlib.backends.backend_agg matplotlib.figure onnx opendp.prelude pandas
+    scipy.stats triskel.files.onnx.convert triskel.files.onnx.description triskel.storage.served
     triskel.cli triskel.cluster.approvals triskel.cluster.judge triskel.cluster.local
     triskel.cluster.worker triskel.learn._methods triskel.sql._method triskel.sql.accounts
     triskel.stats._requests
@@ -109,6 +110,8 @@ def serve(folder):
 
     for module in LOADED.split():
         importlib.import_module(module)
+    with contextlib.suppress(SystemExit), contextlib.redirect_stdout(None):
+        sys.modules["triskel.cli"].main(["worker", "--help"])  # This loads what parses options.
     hosts = [tk.host_placement(name) for name in "abc"]
 
     @tk.computation
@@ -125,6 +128,7 @@ def serve(folder):
         Path(name).chmod(0o700)
     sys.executable = str(folder / "python")
     gc.freeze()
+    gc.set_threshold(1_000_000)  # A plan's objects all stay alive.
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind("socket")
     listener.listen()

@@ -87,7 +87,7 @@ def test_it_discloses_to_nobody_new(program):
     assert kinds(program) <= kinds(transformer.trace())
 
 
-def test_it_is_stored_and_served_on_workers_and_stops_on_far_larger_data(program, tmp_path):
+def test_it_is_stored_and_served_on_workers_and_stops_on_far_larger_data(program, tmp_path, warm):
     for name, weight in WEIGHTS.items():
         np.save(tmp_path / name, weight)
     tk.save_program(program, tmp_path / "block.triskel")

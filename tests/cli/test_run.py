@@ -45,7 +45,7 @@ def triskel(tmp_path, monkeypatch, capsys):
     return call
 
 
-def test_a_saved_program_runs_on_workers_with_their_own_folders(triskel, tmp_path):
+def test_a_saved_program_runs_on_workers_with_their_own_folders(triskel, tmp_path, warm):
     tk.save_program(runpy.run_path("job/job.py")["scaled"], "job.triskel")
     np.save("factor.npy", [2, 4])
     options = "--arg", "factor=factor.npy", "--arg", "key=x.csv", "--data", "b=job"

@@ -17,9 +17,9 @@ CLIENTS = {
 
 
 @pytest.fixture(scope="session")
-def forked():
+def forked(warm_folder):
     """A kind of `Deployment` whose workers come from zygote.py."""
-    command = [sys.executable, "-P", Path(__file__).with_name("zygote.py")]
+    command = [sys.executable, "-P", Path(__file__).with_name("zygote.py"), warm_folder]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     roots = [str(Path(__file__).parents[2] / folder) for folder in ("tests", "benchmarks")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(roots)}

@@ -2,7 +2,8 @@
 
 Each line of input is [folder, arguments of `triskel`], and is answered with a process id. At the
 start of each run a worker takes its orders from fault.json in its folder, if there is one. If the
-folder has a file `tap`, all that the worker reads from any link is added to it, decrypted.
+folder has a file `tap`, all that the worker reads from any link is added to it, decrypted. The one
+argument is the folder of warm.py, which starts the children that build requests again.
 """
 
 import gc
@@ -129,6 +130,8 @@ def become_worker(folder, arguments):
         os.dup2(log, 1)
         os.dup2(log, 2)
         install_hooks()
+        if "--shards" not in arguments:  # Shards are the worker's own children, and Ray's.
+            sys.executable = str(Path(sys.argv[1], "python"))
         sys.argv = ["triskel", *arguments]
         cli.main()
     except Exception:
@@ -140,6 +143,7 @@ def become_worker(folder, arguments):
 def main():
     run(LocalRuntime())  # This loads all that a first run would.
     gc.freeze()
+    gc.set_threshold(1_000_000)  # A plan's objects all stay alive.
     # The kernel then reaps them. A handler in Python can miss one that ends as a read begins.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:

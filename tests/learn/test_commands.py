@@ -11,7 +11,7 @@ import onnxruntime
 import pandas as pd
 import polars
 import pytest
-from soak_deployment import PARTIES, Deployment
+from soak_deployment import PARTIES
 
 import triskel as tk
 from triskel.cli import main
@@ -22,7 +22,7 @@ BOTH = "--data clinic=clinic.csv --data lab=lab.csv --id patient --to clinic"
 
 
 @pytest.fixture
-def triskel(capsys, monkeypatch, tmp_path):
+def triskel(capsys, monkeypatch, tmp_path, warm):
     """Run a command line, check its exit status, and return what it printed."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "400")
@@ -87,7 +87,7 @@ def test_from_and_where_choose_the_rows(triskel):
     assert "not valid SQL" in triskel(line + "--from 'SELECT 1) AS x --'", 1)
 
 
-def test_a_local_run_takes_data_frames(tmp_path):
+def test_a_local_run_takes_data_frames(warm):
     clinic, lab = (pd.read_csv(SAMPLES / f"{owner}.csv") for owner in ("clinic", "lab"))
     clinic["area"] = clinic["area"].mask(clinic.index % 9 == 0)
     frames = {"clinic": clinic.set_index("patient"), "lab": polars.read_csv(SAMPLES / "lab.csv")}
@@ -133,8 +133,10 @@ def test_a_saved_program_replaces_only_a_program(triskel, tmp_path, monkeypatch)
     assert (tmp_path / "job").read_bytes() != first
 
 
-def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(triskel, tmp_path):
-    with Deployment(tmp_path / "cluster", {"checker": {"submit": PARTIES}}) as cluster:
+def test_on_a_cluster_files_stay_with_their_owners_and_approval_applies(
+    triskel, tmp_path, warm_deployment
+):
+    with warm_deployment(tmp_path / "cluster", {"checker": {"submit": PARTIES}}) as cluster:
         for owner in ("clinic", "lab"):
             shutil.copy(SAMPLES / f"{owner}.csv", cluster.data(owner))
         cluster.start("clinic", options=["--publish=clinic.csv", "--publish=m.secret"])

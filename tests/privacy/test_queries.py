@@ -169,7 +169,7 @@ def test_an_owner_still_runs_a_tree_of_version_2(sites):
     assert found.tolist() == [[1, 3, 120 + 40]]
 
 
-def test_the_command_previews_noise_on_files_with_no_codebooks(sites, monkeypatch):
+def test_the_command_previews_noise_on_files_with_no_codebooks(sites, monkeypatch, warm):
     from triskel.cli import app
 
     monkeypatch.chdir(sites.root)

@@ -43,7 +43,7 @@ def test_a_result_keeps_its_types_in_each_format_and_text_stays_text(clinic):
     ]
 
 
-def test_the_command_prints_the_result_and_its_cost_or_else_the_plan(clinic, monkeypatch):
+def test_the_command_prints_the_result_and_its_cost_or_else_the_plan(clinic, monkeypatch, warm):
     monkeypatch.chdir(clinic.root)
     sql = "SELECT kind, avg(age) AS age FROM patients JOIN visits USING (mrn) GROUP BY kind"
     done = CliRunner().invoke(app, ["query", sql, *TABLES, "--min-count", "3"])
@@ -54,7 +54,7 @@ def test_the_command_prints_the_result_and_its_cost_or_else_the_plan(clinic, mon
         assert words in shown.stdout
 
 
-def test_data_frames_go_in_and_come_out():
+def test_data_frames_go_in_and_come_out(warm):
     north = pd.DataFrame({"arm": ["a", "A", None], "n": pd.array([1, None, 5], "Int64")})
     south = pd.DataFrame({"arm": ["a"], "n": [2]})
     sql = "SELECT arm, sum(n) AS n FROM data GROUP BY arm ORDER BY arm"

@@ -2,14 +2,12 @@
 
 import json
 import shlex
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from soak_deployment import PARTIES, Deployment
+from soak_deployment import PARTIES
 from statsmodels.duration.survfunc import survdiff
 from studying import STUDY
 
@@ -22,21 +20,11 @@ COHORT = """SELECT age, arm, weight, died, visits, spent FROM patients JOIN (
 ) USING (mrn) WHERE age < 90"""
 
 
-class Site(Deployment):
-    """Its workers build requests again in their own processes, to spare the imports of each."""
-
-    def launch(self, folder, arguments):
-        code = "from triskel.cli import main, rebuild as x; x.rebuild = x.account_of; main()"
-        with (folder / "worker.log").open("a") as log:
-            command = [sys.executable, "-c", code, *arguments]
-            return subprocess.Popen(command, cwd=folder, stderr=log).pid
-
-
 @pytest.fixture
-def site(tmp_path, write_tables, frames, monkeypatch):
+def site(tmp_path, write_tables, frames, monkeypatch, warm_deployment):
     """The clinic has entered only its first 100 patients."""
     monkeypatch.delenv("TRISKEL_KEY", raising=False)
-    with Site(tmp_path) as site:
+    with warm_deployment(tmp_path) as site:
         write_tables(site.data("clinic"), site.data("lab"))
         frames["patients"][:100].to_csv(site.data("clinic") / "patients.csv", index=False)
         yield site.start(options=["--publish", "patients.csv", "--publish", "visits.csv"])

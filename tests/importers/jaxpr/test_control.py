@@ -193,7 +193,7 @@ def test_a_loop_may_stop_on_a_secret(fn):
             run(fn, x, wrap=at_most(4))
 
 
-def test_workers_refuse_a_loop_that_was_cut_short():
+def test_workers_refuse_a_loop_that_was_cut_short(warm):
     program, _ = computation(halving, [np.zeros(2)], wrap=at_most(4))
     with tk.local_cluster(["left", "right", "dealer"]) as cluster:
         assert cluster.evaluate_computation(program, {"x0": [3.0, 4]})["output_1"] == 3
