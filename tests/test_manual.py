@@ -77,7 +77,7 @@ def reader(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_a_pages_python_code_runs(page, reader, warm):
+def test_a_pages_python_code_runs(page, reader, warm, unoptimised):
     """A page's blocks run in order, as one program."""
     names = {"__name__": "__main__"}
     for code in blocks(page, "python"):

@@ -11,6 +11,7 @@ import contextlib
 import fcntl
 import gc
 import importlib
+import io
 import json
 import os
 import runpy
@@ -36,12 +37,14 @@ for number in signal.SIGTERM, signal.SIGINT:
 socket.send_fds(server, [json.dumps(call).encode()], files)
 sys.exit(server.recv(1)[0])
 """
+WORKER = """
+    encodings.idna triskel.cli triskel.cli.rebuild triskel.cluster.approvals triskel.cluster.judge
+    triskel.cluster.worker triskel.storage.served
+"""
 LOADED = """
     duckdb formulaic matplotlib.backends.backend_agg matplotlib.figure onnx opendp.prelude pandas
-    scipy.stats triskel.files.onnx.convert triskel.files.onnx.description triskel.storage.served
-    triskel.cli triskel.cluster.approvals triskel.cluster.judge triskel.cluster.local
-    triskel.cluster.worker triskel.learn._methods triskel.sql._method triskel.sql.accounts
-    triskel.stats._requests
+    scipy.stats triskel.cluster.local triskel.files.onnx.convert triskel.files.onnx.description
+    triskel.learn._methods triskel.sql._method triskel.sql.accounts triskel.stats._requests
 """
 
 
@@ -103,15 +106,20 @@ def attend(caller):
         caller.send(bytes([status % 256]))
 
 
+def load(modules):
+    """Import these, and all that a worker does before it serves."""
+    for module in f"{WORKER} {modules}".split():
+        importlib.import_module(module)
+    with contextlib.suppress(SystemExit), contextlib.redirect_stderr(io.StringIO()):
+        sys.modules["triskel.cli"].main(["worker", "--shards", "none"])
+
+
 def serve(folder):
     import numpy as np
 
     import triskel as tk
 
-    for module in LOADED.split():
-        importlib.import_module(module)
-    with contextlib.suppress(SystemExit), contextlib.redirect_stdout(None):
-        sys.modules["triskel.cli"].main(["worker", "--help"])  # This loads what parses options.
+    load(LOADED)
     hosts = [tk.host_placement(name) for name in "abc"]
 
     @tk.computation

@@ -20,10 +20,9 @@ import traceback
 import weakref
 from pathlib import Path
 
+import warm
 from cluster.programs import run
 
-import triskel.cluster.approvals
-import triskel.cluster.worker  # noqa: F401
 from triskel import LocalRuntime, cli
 from triskel.cluster import frames, messages, session, tls
 
@@ -141,6 +140,7 @@ def become_worker(folder, arguments):
 
 
 def main():
+    warm.load("triskel.relational.engine")
     run(LocalRuntime())  # This loads all that a first run would.
     gc.freeze()
     gc.set_threshold(1_000_000)  # A plan's objects all stay alive.
