@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,7 @@ def forked(warm_folder):
 
             def idle(self):
                 """Whether each worker has no socket but its listener."""
+                time.sleep(0.1)  # Tests ask again and again, and to list sockets takes a core.
                 return all(len(x.net_connections("inet")) == 1 for x in self.processes.values())
 
             def struck(self, party):
