@@ -249,7 +249,7 @@ def test_nothing_that_opens_a_revealed_value_reaches_the_others_or_the_client(tr
     assert not (result or runtime.storage["clinic"].values or runtime.storage["lab"].values)
     to_helper = sum(len(data) for _, receiver, data in traffic if receiver == "helper")
     assert result.report.lines[line_of(keep, 5)].bytes_sent == 8000
-    assert to_helper == 8000 + 1  # The last byte is the verdict on the guards.
+    assert to_helper == 8000 + 16  # The rest is the verdict on the guards.
     assert all(looks_uniform(data) for *_, data in traffic)
 
 

@@ -14,9 +14,9 @@ from triskel.dtypes import RINGS, DType, Fixed, smallest_ring
 from triskel.graph import build, dataflow
 from triskel.graph.bounds import Analysis
 from triskel.graph.builder import Builder
-from triskel.graph.intervals import Bounds, terms
+from triskel.graph.intervals import MEAN, SPREAD, Bounds, terms
 from triskel.graph.node import MAX_ELEMENTS, Graph, LoopParts, Node
-from triskel.graph.ops import PRODUCTS, operands
+from triskel.graph.ops import OPS, PRODUCTS, operands
 from triskel.graph.patterns import as_scaling, constant_factor, unshaped
 from triskel.rewrite.idioms import shifted
 from triskel.rewrite.needs import (
@@ -119,6 +119,12 @@ def _fitted(base: Fixed, whole: float, frac: float, spare: int | None = None) ->
     return Fixed(max(base.ring, smallest_ring(bits) or RINGS[-1]), whole, frac, base.rounding)
 
 
+def _divisor(node: Node) -> int:
+    """An average of so many squares is that much finer than they are."""
+    averages = OPS[node.op].bounds in (MEAN, SPREAD) and node.args[0].shape is not None
+    return max(terms(node), 1) if averages else 1
+
+
 class _Widening:
     def __init__(self, graph: Graph, b: Builder) -> None:
         self._graph, self._b = graph, b
@@ -164,6 +170,9 @@ class _Widening:
             # the user's own type, and not this one.
             most = max((_bits(bounds[x].size) for x in sums), default=0)
             whole = max(whole, min(most, _WIDEST - _SPARE - 2 * frac))
+            if frac == 2 * base.frac:
+                finer = frac + _bits(max(map(_divisor, region)) - 1)
+                frac = max(frac, min(finer, (_WIDEST - _SPARE - whole) // 2))
         if any(_is_product(arg) for x in region for arg in (x, *x.args)):
             self._with_products.update(region)
         if frac == base.frac and not any(map(_is_product, region)):
