@@ -51,7 +51,7 @@ def test_the_prediction_covers_what_is_allocated(program, large, monkeypatch):
             links.finish()
 
     run()  # The plan itself is compiled, and is not counted.
-    monkeypatch.setattr(party, "_machines", party._Machines())
+    monkeypatch.setattr(party, "_machines", party.Machines())
     tracemalloc.start()
     try:
         run()

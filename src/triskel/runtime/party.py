@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import secrets
-import threading
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
@@ -17,12 +15,11 @@ import numpy as np
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from triskel import kernels
 from triskel.compiler.sharding import UNSHARDED, Shards
 from triskel.compiler.stages import Stage
 from triskel.compiler.verdict import Overflowed, Tally
 from triskel.dtypes import Fixed
-from triskel.errors import ArgumentError, PeerError, RefusedError, TraceError, TriskelError
+from triskel.errors import ArgumentError, PeerError, TraceError, TriskelError
 from triskel.graph.build import make, remake, rewrite
 from triskel.graph.clear import rounded
 from triskel.graph.node import Graph, Node, Shape
@@ -33,15 +30,12 @@ from triskel.reports.cost import LineCost, by_line
 from triskel.reports.failures import failures
 from triskel.runtime import findings, notices
 from triskel.runtime.exits import Exits
+from triskel.runtime.machines import Machines
 from triskel.runtime.outcome import Outcome, Party
 from triskel.runtime.room import Room
 from triskel.runtime.saved import SavedShares
-from triskel.storage import checks, resident
+from triskel.storage import checks
 from triskel.storage.backends import Storage, Stored
-
-#: Bound machines are kept for the next run of the same program, up to these limits.
-_IDLE_MACHINES = 6
-_IDLE_BYTES = 1 << 30
 
 
 class Watcher(Protocol):
@@ -129,50 +123,7 @@ def _finished(node: Node, value: Stored) -> Stored:
     return np.array(value)
 
 
-class _Machines:
-    """Machines that no run is using."""
-
-    def __init__(self) -> None:
-        self._idle: dict[tuple[Stage, str], Any] = {}
-        self._lock = threading.Lock()
-
-    def take(self, stage: Stage, host: str) -> Any:
-        with self._lock:
-            if (stage, host) in self._idle:
-                return self._idle.pop((stage, host))
-        kernels.warm()
-        from triskel.machine.execution import Machine
-
-        # A plan is many small objects that all stay alive. Searching them for garbage while they
-        # are made would double the time.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return Machine(stage.plan, host, stage.shards.linked(host, stage.hosts))
-        finally:
-            if collecting:
-                gc.enable()
-
-    def make_room(self, stage: Stage, host: str, room: Room) -> None:
-        """Refuse a stage that would not fit, even with no idle machine and no shares kept."""
-        try:
-            room.check(stage, host)
-        except RefusedError:
-            with self._lock:
-                self._idle.clear()
-            resident.clear_all()
-            gc.collect()
-            room.check(stage, host)
-
-    def give_back(self, stage: Stage, host: str, machine: Any) -> None:
-        with self._lock:
-            idle = self._idle
-            idle[stage, host] = machine
-            while len(idle) > _IDLE_MACHINES or sum(x.size for x in idle.values()) > _IDLE_BYTES:
-                del idle[next(iter(idle))]
-
-
-_machines = _Machines()
+_machines = Machines()
 _exits = lru_cache(maxsize=4)(Exits)
 
 
