@@ -119,7 +119,7 @@ def _fitted(base: Fixed, whole: float, frac: float, spare: int | None = None) ->
     return Fixed(max(base.ring, smallest_ring(bits) or RINGS[-1]), whole, frac, base.rounding)
 
 
-def _divisor(node: Node) -> int:
+def _divisor(node: Node) -> float:
     """An average of so many squares is that much finer than they are."""
     averages = OPS[node.op].bounds in (MEAN, SPREAD) and node.args[0].shape is not None
     return max(terms(node), 1) if averages else 1
