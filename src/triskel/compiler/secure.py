@@ -72,10 +72,15 @@ def _in_finer_type(
     return casts.cast(run(*args), finer, out)
 
 
+def _is_zero(x: np.ndarray) -> np.ndarray:
+    """Before NumPy 2.2 a ufunc has no module and no qualified name, which a plan's hash needs."""
+    return np.logical_not(x)
+
+
 def _divide(values: Operands, node: Node) -> Share | Untruncated:
     x, y = node.args
     if y.public:
-        zero = values.public(compact(y)).map(Call(np.logical_not))
+        zero = values.public(compact(y)).map(Call(_is_zero))
         values.undefined(node, zero.shared(values.trio(node.placement), BIT))
         return linear.scaled(values, node, x, y, Step.__mul__, 1)
     if x.public:
