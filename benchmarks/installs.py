@@ -101,6 +101,9 @@ def use(python, folder):
     tables = folder / "data" / "tables"
     train = f"train {TABLES} --target outcome --model logistic --holdout 0.2 --to clinic"
     expect(r"AUC (0\.9|1\.0)", call(triskel, *train.split(), "--out", "model.onnx", cwd=tables))
+    fit = [triskel, "fit", "radius ~ texture", *TABLES.split(), "--to", "clinic"]
+    refused = subprocess.run(fit, cwd=tables, capture_output=True, text=True, check=False)
+    expect(r"pip install 'triskel\[stats\]'", refused.stderr)
     for name in ("scores.xlsx", "scores.parquet"):
         predict = f"predict {TABLES} --model clinic=model.onnx --to clinic --out {name}"
         call(triskel, *predict.split(), cwd=tables)
@@ -110,7 +113,8 @@ def use(python, folder):
 
 def use_from_python(python, clone, folder):
     """The manual's code, and then a notebook in a real kernel."""
-    tools = ("pytest", "pandas", "equinox", "flax", "nbclient", "ipykernel")
+    tools = ("pytest", "equinox", "flax", "nbclient", "ipykernel")
+    tools += ("--extra", "dp", "--extra", "plot", "--extra", "stats")
     # With our own bounds again, or these may bring in a JAX that we rule out.
     call(*UV, "pip", "install", "--python", python, "-r", clone / "pyproject.toml", *tools)
     call(python, "-m", "pytest", "-q", clone / "tests" / "test_manual.py", "-k", "code", cwd=folder)
