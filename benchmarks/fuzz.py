@@ -117,7 +117,7 @@ def trees():
     def outcome(text, empty):
         read = {}
         try:
-            shape = engine.run(text, lambda *table: Watched(*table, read, empty)).shape
+            shape = engine.run(text, lambda key, book, _: Watched(key, book, read, empty)).shape
         except TriskelError as error:
             return "DuckDB failed" if "DuckDB could not" in str(error) else None
         # The review must list all that was read.
